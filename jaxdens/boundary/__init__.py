@@ -1,0 +1,1 @@
+"""The NumPy face: checks, dtypes, padding, chunking and pytrees. It holds no statistics."""

@@ -1,0 +1,84 @@
+"""Conversion between what callers hold and the arrays that formulas work on.
+
+Inside the package an array is a NumPy array if its values are known, and a tracer if not.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jaxdens.engine.arrays import Array, is_traced
+
+
+def is_jax(*trees: Any) -> bool:
+    """Whether any leaf is a JAX array or a tracer."""
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
+
+
+def on_host(array: Array) -> Array:
+    return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
+
+
+def to_jax(tree: Any) -> Any:
+    """Known values as JAX arrays that stay known inside a surrounding ``jit``."""
+    with jax.core.eval_context():
+        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jnp.asarray(leaf), tree)
+
+
+def to_caller(result: Array, dtype: DTypeLike, as_jax: bool) -> Array:
+    """A result in the caller's kind of array. A NumPy result of shape ``()`` becomes a scalar."""
+    if isinstance(result, jax.core.Tracer):
+        return result.astype(jax.dtypes.canonicalize_dtype(dtype))
+    result = np.array(result, dtype)
+    return to_jax(result) if as_jax else result[()]
+
+
+def as_floats(value: Any, name: str) -> Array:
+    """Real numbers as float32 if they were that narrow, else float64. Missing ones become NaN."""
+    if isinstance(value, list | tuple) and _holds_tracer(value):
+        value = jnp.asarray(value)
+    try:
+        array = on_host(value)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths; make it rectangular") from error
+    if array.dtype == object:
+        array = _from_objects(value, array, name)
+    floating = jnp.issubdtype(array.dtype, jnp.floating)
+    if not floating and array.dtype.kind not in "biu":
+        remedy = {
+            "c": "pass the real and imaginary parts as two columns",
+            "M": "subtract a start time and divide by a unit, such as np.timedelta64(1, 's')",
+            "m": "divide by a unit, such as np.timedelta64(1, 's')",
+        }.get(array.dtype.kind, "convert it to numbers first")
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
+    dtype: DTypeLike = np.float32 if floating and array.dtype.itemsize <= 4 else np.float64
+    if isinstance(array, jax.core.Tracer):
+        return array.astype(jax.dtypes.canonicalize_dtype(dtype))
+    array = array.astype(dtype, copy=False)
+    return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
+
+
+def _holds_tracer(values: list[Any] | tuple[Any, ...]) -> bool:
+    # Searching a long list of plain numbers would take longer than converting it.
+    return is_traced(values[:256])
+
+
+def _from_objects(value: Any, array: Array, name: str) -> Array:
+    if hasattr(value, "isna"):
+        array = np.where(value.isna(), np.nan, array)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must hold real numbers only ({error}); select the numeric columns"
+        ) from error
+
+
+def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    chosen = np.dtype(dtype)
+    if chosen not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be 'float32' or 'float64', not {chosen.name!r}")
+    return chosen

@@ -1,0 +1,99 @@
+"""Running the engine on known values: in float64, at a few padded sizes, a chunk at a time."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdens.engine import plans
+from jaxdens.engine.arrays import Array, pad_rows
+from jaxdens.engine.tiling import Used
+
+PROGRESS_DELAY = 2.0  # Seconds.
+
+# `method(queries, sources, used)` gives one value a query, or NaN to pass it to the next method.
+Method = Callable[[Any, Any, Used], Array]
+
+
+@contextmanager
+def host_scope() -> Iterator[None]:
+    """Compute at once and with true float64, whatever flag or trace the caller is under."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield
+
+
+def platform() -> plans.Platform:
+    """The plan for the device that a call from the host will run on."""
+    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return plans.get_platform(getattr(device, "platform", device))
+
+
+def bucket(rows: int, dim: int) -> int:
+    """The padded length for this many rows. Steps are coarse, since padding is not computed."""
+    size = 256
+    while size < rows:
+        size *= 4 if size * dim < 2**19 else 2
+    return size
+
+
+def pad(tree: Any, rows: int) -> Any:
+    return jax.tree.map(partial(pad_rows, rows=rows), tree)
+
+
+def to_device(tree: Any) -> Any:
+    """Arrays that nothing else will write to, kept on the device in their own dtypes."""
+    with host_scope():
+        return jax.device_put(tree)
+
+
+def run(methods: Sequence[Method], queries: Any, sources: Any, count: int) -> Array:
+    """One value for each query, against padded ``sources`` that have ``count`` real rows.
+
+    The first leaf of ``queries`` is an ``(m, d)`` array. A later method is compiled only when an
+    earlier one leaves it some query.
+    """
+    values = _run_in_chunks(methods[0], queries, sources, count)
+    for method in methods[1:]:
+        gaps = np.isnan(values)
+        if not gaps.any():
+            break
+        values[gaps] = _run_in_chunks(method, _rows(queries, gaps), sources, count)
+    return values
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=plans.COMPILER_OPTIONS)
+def _call(method: Method, queries: Any, sources: Any, used: Array) -> Array:
+    return method(queries, sources, Used(*used))
+
+
+def _run_in_chunks(method: Method, queries: Any, sources: Any, count: int) -> Array:
+    """Python regains control between chunks, which is what lets Ctrl-C through."""
+    points = jax.tree.leaves(queries)[0]
+    total, dim = points.shape
+    most = bucket(plans.rows_per_call(platform(), count, dim) // 2, dim)
+    size = 8 if total <= 8 else min(bucket(total, dim), most)
+    values = np.empty(total, points.dtype)
+    with host_scope():
+        for start in _with_progress(range(0, total, size)):
+            rows = slice(start, min(start + size, total))
+            used = np.array([rows.stop - start, count])
+            result = _call(method, pad(_rows(queries, rows), size), sources, used)
+            values[rows] = np.asarray(result)[: used[0]]
+    return values
+
+
+def _rows(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def _with_progress(chunks: range) -> Iterable[int]:
+    if len(chunks) < 2 or not ("ipykernel" in sys.modules or sys.stderr and sys.stderr.isatty()):
+        return chunks
+    from tqdm import tqdm
+
+    bar = "jaxdens {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
+    return tqdm(chunks, delay=PROGRESS_DELAY, leave=False, bar_format=bar)

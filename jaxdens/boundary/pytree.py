@@ -1,0 +1,53 @@
+"""The base class that makes objects immutable pytrees."""
+
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from jaxdens.boundary.arrays import on_host
+
+
+class Pytree:
+    """An immutable object that passes through ``jit``, ``vmap``, ``grad`` and ``pickle``.
+
+    A subclass lists its array attributes in ``_leaves`` and its hashable ones in ``_static``, and
+    sets them with `_set`. Cached properties are left behind when the object is flattened.
+    """
+
+    _leaves: ClassVar[tuple[str, ...]] = ()
+    _static: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _set(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        state = vars(self)
+        return [state[name] for name in self._leaves], tuple(state[name] for name in self._static)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[Any, ...], leaves: Any) -> Self:
+        # JAX passes placeholders as leaves, which a constructor's checks would refuse.
+        self = object.__new__(cls)
+        vars(self).update(zip(cls._leaves + cls._static, (*leaves, *static), strict=True))
+        return self
+
+    @cached_property
+    def _host(self) -> Self:
+        """This object with NumPy arrays for every leaf whose value is known."""
+        return jax.tree.map(on_host, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A float64 JAX array would be loaded as float32 wherever x64 is off.
+        leaves, static = self._flatten()
+        return self._unflatten, (static, jax.tree.map(np.asarray, leaves))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable; build a new one instead")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)

@@ -1,0 +1,53 @@
+"""One source of random numbers for an int, a NumPy generator or a JAX key."""
+
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdens.boundary.arrays import on_host
+from jaxdens.engine.arrays import Array, is_traced
+
+
+class Random(Protocol):
+    """The part of `numpy.random.Generator` that samplers may use."""
+
+    def random(self, size: tuple[int, ...]) -> Array: ...
+    def standard_normal(self, size: tuple[int, ...]) -> Array: ...
+    def standard_gamma(self, shape: Array, size: tuple[int, ...]) -> Array: ...
+
+
+class _KeyStream:
+    """`Random` on a JAX key, which gives the same draws inside and outside ``jit``."""
+
+    def __init__(self, key: jax.Array) -> None:
+        self._key = key
+
+    def _next(self) -> jax.Array:
+        self._key, key = jax.random.split(self._key)
+        return key
+
+    def random(self, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.uniform(self._next(), size))
+
+    def standard_normal(self, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.normal(self._next(), size))
+
+    def standard_gamma(self, shape: Array, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.gamma(self._next(), shape, size))
+
+
+def read_seed(seed: Any) -> Random:
+    if isinstance(seed, jax.Array):
+        if seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer):
+            return _KeyStream(seed)
+        if is_traced(seed):
+            return _KeyStream(jax.random.key(seed))
+        seed = int(seed)
+    try:
+        return np.random.default_rng(seed)  # type: ignore[return-value]
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"seed must be an int of zero or more, a NumPy Generator or a JAX key, not {seed!r}"
+        ) from error

@@ -1,0 +1,154 @@
+"""Observations, their weights, and the points at which a density is evaluated."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdens.boundary.arrays import as_floats
+from jaxdens.boundary.checks import require
+from jaxdens.engine.arrays import Array, constant, is_traced, middle, namespace
+
+TRANSPOSE_HINT = "rows are observations here, so transpose arrays in SciPy's (d, n) layout"
+
+
+class Layout(NamedTuple):
+    """How the caller arranged the data, which queries and results follow."""
+
+    dim: int
+    flat: bool = False  # The data had shape (n,).
+    columns: tuple[Hashable, ...] | None = None
+
+    def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        """Points as ``(m, d)`` rows, and the shape that their m results take."""
+        names = _column_names(x)
+        if names and self.columns and names != self.columns and set(names) >= set(self.columns):
+            x = x[list(self.columns)]
+        points = as_floats(x, name)
+        if not self.flat and points.shape[-1:] == (self.dim,):
+            return points.reshape(-1, self.dim), points.shape[:-1]
+        if self.dim == 1 or points.shape == (0,):
+            return points.reshape(-1, self.dim), points.shape
+        hint = f"; {TRANSPOSE_HINT}" if points.ndim == 2 else ""
+        raise ValueError(
+            f"{name} has shape {points.shape}, but the density has {self.dim} dimensions, "
+            f"so it must have shape (..., {self.dim}){hint}"
+        )
+
+    def write(self, points: Array) -> Array:
+        """Points of shape ``(..., d)``, without that last axis if the data had none."""
+        return points[..., 0] if self.flat else points
+
+
+class Sample(NamedTuple):
+    """Checked observations."""
+
+    points: Array  # (n, d)
+    shares: Array  # (n,), summing to one: each row's weight times its count.
+    counts: Array  # (n,), or None for one each.
+    size: Array  # Kish's effective number of observations.
+    uniform: bool  # Neither weights nor counts were given.
+    layout: Layout
+
+
+def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
+    """Check data with optional weights and counts. Rows with a masked entry are dropped."""
+    points = as_floats(data, "data")
+    if points.ndim not in (1, 2):
+        raise ValueError(f"data must have shape (n,) or (n, d), not {points.shape}; reshape it")
+    if not points.size:
+        raise ValueError(f"data is empty, with shape {points.shape}; pass at least one row")
+    given = {"weights": weights, "counts": counts}
+    given = {name: value for name, value in given.items() if value is not None}
+    columns = {name: _read_column(value, name, data, points) for name, value in given.items()}
+
+    masks = [np.ma.getmaskarray(a) for a in (data, *given.values()) if np.ma.isMaskedArray(a)]
+    masked = np.column_stack(masks).any(axis=1) if masks else np.False_
+    if masked.all():
+        raise ValueError("every row of data is masked; pass at least one row that is not")
+    if not is_traced(points):  # The engine gives NaN for traced data that are not finite.
+        good = np.isfinite(points)
+        good = (good.T | masked).T if masks else good
+        require(points, good, "data", "finite", "drop or fill in such rows")
+    for name, column in columns.items():
+        good = (column >= 0) & (column < np.inf) | masked
+        columns[name] = require(
+            column, good, name, "finite and not negative", "use 0 to omit a row"
+        )
+    if counts is not None:
+        good = (columns["counts"].round() == columns["counts"]) | masked
+        remedy = "pass fractions as weights="
+        columns["counts"] = require(columns["counts"], good, "counts", "whole numbers", remedy)
+    if masks:
+        points, columns = points[~masked], {name: a[~masked] for name, a in columns.items()}
+
+    flat = points.ndim == 1
+    points = points.reshape(len(points), -1)
+    layout = Layout(points.shape[1], flat, _column_names(data))
+    shares, size = _normalise(len(points), **columns)
+    return Sample(points, shares, columns.get("counts"), size, not columns, layout)
+
+
+def _column_names(table: Any) -> tuple[Hashable, ...] | None:
+    return tuple(table.columns) if hasattr(table, "columns") else None
+
+
+def _read_column(value: Any, name: str, data: Any, points: Array) -> Array:
+    """One number for each row of the data."""
+    column = as_floats(value, name)
+    if column.shape not in ((len(points),), (len(points), 1)):
+        hint = f"; {TRANSPOSE_HINT}" if column.shape == points.shape[1:] else ""
+        raise ValueError(
+            f"{name} has shape {column.shape}, but data has {len(points)} rows and needs one value "
+            f"for each{hint}"
+        )
+    ours, theirs = getattr(data, "index", None), getattr(value, "index", None)
+    labelled = hasattr(ours, "equals") and hasattr(theirs, "equals")
+    if labelled and not ours.equals(theirs) and ours.isin(theirs).all():  # type: ignore[union-attr]
+        raise ValueError(
+            f"{name} has the index of data in another order; align it with {name}.loc[data.index], "
+            f"or pass {name}.to_numpy() to match rows by position"
+        )
+    return column.ravel() if is_traced(column) else column.ravel().astype(np.float64)
+
+
+def _normalise(rows: int, weights: Array = None, counts: Array = None) -> tuple[Array, Array]:
+    """Each row's share of the total, and the effective size."""
+    if weights is None and counts is None:
+        return np.full(rows, 1 / rows), np.float64(rows)
+    repeats = 1 if counts is None else counts
+    weights = np.ones(rows) if weights is None else weights
+    largest = constant(weights * (repeats > 0)).max()
+    if not is_traced(largest) and largest == 0:
+        raise ValueError("weights or counts are zero in every row; at least one must be positive")
+    weights = weights / largest
+    shares = weights * repeats
+    total = shares.sum()
+    return shares / total, total / (shares / total * weights).sum()
+
+
+def choose_origin(sample: Sample, widths: Array, dtype: np.dtype[Any]) -> Array:
+    """A point to subtract from data and queries before they are rounded to ``dtype``.
+
+    It is zero on axes where subtracting would itself round and no cast calls for it. It is a
+    float32 number unless those lie hundreds of kernel ``widths`` apart, so that it survives a
+    ``jit`` with x64 off.
+    """
+    points = sample.points
+    narrowing = dtype.itemsize < points.dtype.itemsize
+    if is_traced(points):
+        return middle(points) if narrowing else np.zeros(points.shape[1], points.dtype)
+    if not sample.uniform and not is_traced(sample.shares):
+        points = points[sample.shares > 0]
+    centre = middle(points)
+    with np.errstate(over="ignore"):
+        coarse = centre.astype(np.float32)
+    if is_traced(widths):
+        origin = np.where(np.isfinite(coarse), coarse, 0).astype(points.dtype)
+    else:
+        origin = np.where(abs(coarse - centre) <= 256 * widths, coarse, centre)
+    if narrowing:
+        return origin
+    # The difference of two floats is exact when they are within a factor of two.
+    exact = np.array([(abs(axis - o) <= abs(o) / 2).all() for axis, o in zip(points.T, origin)])
+    return namespace(origin).where(exact, origin, 0)

@@ -1,0 +1,230 @@
+"""The interface of `scipy.stats.gaussian_kde`, as an adapter over `jaxdens.KDE`."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import GenericAlias
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxdens.boundary.arrays import as_floats
+from jaxdens.boundary.samples import read_sample
+from jaxdens.densities import bandwidth
+from jaxdens.densities.kde import KDE
+
+Floats = NDArray[np.float64]
+Rule = str | float | Callable[["gaussian_kde"], float] | None
+
+
+class gaussian_kde:  # noqa: N801
+    """A drop-in for SciPy's Gaussian KDE. Points are columns, and results are NumPy float64.
+
+    Parameters
+    ----------
+    dataset : (n,) or (d, n) array
+    bw_method : {"scott", "silverman"}, float or callable, optional
+        What sets ``factor``; a callable receives this object. The kernel's covariance is
+        ``factor^2`` times the data's.
+    weights : (n,) array, optional
+
+    Examples
+    --------
+    >>> kde = gaussian_kde([-1.0, 0.0, 1.0], bw_method=1.0)
+    >>> kde([0.0, 2.0]).round(6)
+    array([0.294295, 0.100131])
+    """
+
+    def __init__(
+        self, dataset: ArrayLike, bw_method: Rule = None, weights: ArrayLike | None = None
+    ) -> None:
+        rows = np.atleast_2d(as_floats(dataset, "dataset")).T
+        if np.ma.isMaskedArray(dataset):
+            rows = np.ma.array(rows, mask=np.atleast_2d(np.ma.getmaskarray(dataset)).T)
+        if rows.size < 2:
+            raise ValueError("dataset must have multiple elements")
+        if np.ndim(weights) > 1:
+            raise ValueError("weights must be one-dimensional")
+        if len(rows) < rows.shape[1]:
+            raise ValueError(
+                f"dataset has more dimensions ({rows.shape[1]}) than samples ({len(rows)}); each "
+                "column is one point here, so it may need transposing"
+            )
+        sample = read_sample(rows, weights)
+        self.dataset = sample.points.T.copy()
+        self.d, self.n = self.dataset.shape
+        self.weights = sample.shares
+        self.set_bandwidth(bw_method)
+
+    def __class_getitem__(cls, item: Any) -> GenericAlias:
+        return GenericAlias(cls, item)
+
+    # These are lazy for subclasses that set `dataset`, `d` and `n` in a constructor of their own.
+    @cached_property
+    def weights(self) -> Floats:
+        """The points' weights, which sum to one."""
+        return np.full(self.n, 1 / self.n)
+
+    @cached_property
+    def neff(self) -> float:
+        """The effective number of points."""
+        return 1 / np.vecdot(self.weights, self.weights)
+
+    @cached_property
+    def _data_cho_cov(self) -> Floats:
+        try:
+            return bandwidth.covariance_root(read_sample(self.dataset.T, self.weights))
+        except bandwidth.SingularDataError as error:
+            raise np.linalg.LinAlgError(
+                "dataset lies in a lower-dimensional subspace, so its covariance is singular; "
+                "drop the redundant dimensions, or give jaxdens.KDE a bandwidth in data units"
+            ) from error
+
+    @property
+    def inv_cov(self) -> Floats:
+        """The inverse of the kernel's covariance."""
+        whitening = np.linalg.inv(self.cho_cov)
+        return whitening.T @ whitening
+
+    def scotts_factor(self) -> float:
+        """``neff^(-1 / (d + 4))``."""
+        return np.float64(bandwidth.scott_factor(self.neff, self.d))
+
+    def silverman_factor(self) -> float:
+        """``(neff (d + 2) / 4)^(-1 / (d + 4))``."""
+        return np.float64(bandwidth.silverman_factor(self.neff, self.d))
+
+    covariance_factor: Any = scotts_factor
+
+    def set_bandwidth(self, bw_method: Rule = None) -> None:
+        """Choose the bandwidth again, by a new ``bw_method`` or by the current one."""
+        rules = {"scott": self.scotts_factor, "silverman": self.silverman_factor}
+        if isinstance(bw_method, str) and bw_method in rules:
+            self.covariance_factor = rules[bw_method]
+        elif callable(bw_method):
+            self.covariance_factor = partial(bw_method, self)
+        elif np.isscalar(bw_method) and not isinstance(bw_method, str):
+            self.covariance_factor = partial(np.float64, bw_method)
+        elif bw_method is not None:
+            raise ValueError(
+                f"bw_method must be 'scott', 'silverman', a scalar or a callable, not {bw_method!r}"
+            )
+        self._compute_covariance()
+
+    def _compute_covariance(self) -> None:
+        # Private in SciPy too, but widely called after replacing `covariance_factor`.
+        self.factor = self.covariance_factor()
+        self.cho_cov = self._data_cho_cov * self.factor
+        self.covariance = self.cho_cov @ self.cho_cov.T
+        self.log_det = 2 * np.log(np.diag(self.cho_cov)).sum() + self.d * np.log(2 * np.pi)
+
+    def evaluate(self, points: ArrayLike) -> Floats:
+        """The density at ``(d, m)`` points, or at one ``(d,)`` point, with shape ``(m,)``."""
+        return np.exp(self.logpdf(points))
+
+    __call__ = evaluate
+
+    def pdf(self, x: ArrayLike) -> Floats:
+        """The same as `evaluate`."""
+        return self.evaluate(x)
+
+    def logpdf(self, x: ArrayLike) -> Floats:
+        """The log of `evaluate`, exact where that underflows."""
+        points = np.atleast_2d(as_floats(x, "points"))
+        points = points.T if points.shape == (1, self.d) else points
+        if points.ndim != 2 or len(points) != self.d:
+            raise ValueError(
+                f"points have shape {points.shape}, but the dataset has dimension {self.d}; "
+                "pass one point a column"
+            )
+        return self._fitted().logpdf(points.T)
+
+    def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> float:
+        """The integral of the density times a normal density."""
+        centre, spread = np.atleast_1d(np.squeeze(mean)), np.atleast_2d(cov)
+        for name, value, rank in (("mean", centre, 1), ("cov", spread, 2)):
+            if value.shape != (self.d,) * rank:
+                raise ValueError(f"{name} has shape {value.shape}, but needs dimension {self.d}")
+        return self._smoothed(spread).pdf(centre[None])[0]
+
+    def integrate_kde(self, other: "gaussian_kde") -> float:
+        """The integral of the product of two estimates."""
+        if other.d != self.d:
+            raise ValueError(f"the estimates differ in dimensionality: {self.d} and {other.d}")
+        return self._smoothed(other.covariance).pdf(other.dataset.T) @ other.weights
+
+    def integrate_box_1d(self, low: float, high: float) -> float:
+        """The mass between two bounds, accurate in both tails."""
+        from scipy.special import ndtr
+
+        if self.d != 1:
+            raise ValueError(f"integrate_box_1d needs a 1D estimate, not {self.d}D")
+        points, width = self.dataset[0].astype(np.float64), np.sqrt(self.covariance[0, 0])
+        lower, upper = (low - points) / width, (high - points) / width
+        # Mirror intervals above a kernel's centre, where its cdf has rounded to one.
+        side = np.where(lower > -upper, -1, 1)
+        return (side * (ndtr(side * upper) - ndtr(side * lower))) @ self.weights
+
+    def integrate_box(
+        self,
+        low_bounds: ArrayLike,
+        high_bounds: ArrayLike,
+        maxpts: int | None = None,
+        *,
+        rng: Any = None,
+    ) -> float:
+        """The mass in a box. ``maxpts`` and ``rng`` steer SciPy's normal integrator."""
+        from scipy.stats import multivariate_normal
+
+        if self.d == 1:
+            return self.integrate_box_1d(
+                *(np.ravel(end).item() for end in (low_bounds, high_bounds))
+            )
+        points = self.dataset.T.astype(np.float64)
+        kernel = {"cov": self.covariance, "maxpts": maxpts, "rng": rng}
+        masses = multivariate_normal.cdf(
+            high_bounds - points, lower_limit=low_bounds - points, **kernel
+        )
+        return masses @ self.weights
+
+    def resample(self, size: int | None = None, seed: Any = None) -> Floats:
+        """``(d, size)`` draws, the same as SciPy's for the same seed."""
+        size = int(self.neff) if size is None else size
+        random: Any = np.random if seed is None else seed
+        if isinstance(seed, int | np.integer):
+            random = np.random.RandomState(seed)
+        elif not hasattr(random, "multivariate_normal"):
+            raise ValueError(f"seed must be an int, a RandomState or a Generator, not {seed!r}")
+        noise = random.multivariate_normal(np.zeros(self.d), self.covariance, size)
+        return noise.T + self.dataset[:, random.choice(self.n, size, p=self.weights)]
+
+    def marginal(self, dimensions: ArrayLike) -> "gaussian_kde":
+        """The estimate of the given dimensions alone."""
+        axes = np.atleast_1d(dimensions)
+        if axes.dtype.kind not in "iu":
+            raise ValueError(f"dimensions must be integers, not {axes.dtype}")
+        outside = axes[(axes < -self.d) | (axes >= self.d)]
+        if outside.size:
+            raise ValueError(f"dimensions {outside} are invalid in {self.d} dimensions")
+        if len(set(axes % self.d)) < len(axes):
+            raise ValueError(f"dimensions must be unique, not {axes}")
+        return gaussian_kde(self.dataset[axes], self.covariance_factor(), self.weights)
+
+    def _estimate(self, covariance: Floats) -> KDE:
+        points = self.dataset.T.astype(np.float64)
+        return KDE(points, covariance, weights=self.weights, rtol=1e-10)
+
+    def _smoothed(self, covariance: Floats) -> KDE:
+        """This estimate convolved with a normal density."""
+        total = self.covariance + covariance
+        np.linalg.cholesky(total)  # Callers catch LinAlgError for an indefinite sum.
+        return self._estimate(total)
+
+    def _fitted(self) -> KDE:
+        """The estimate for the attributes as they stand, which callers are free to change."""
+        state = self.dataset, self.weights, self.cho_cov
+        known, kde = vars(self).get("_kept", ((), None))
+        if kde is None or not all(map(np.array_equal, state, known)):
+            kde = self._estimate(self.cho_cov @ self.cho_cov.T)
+            self._kept = [np.copy(array) for array in state], kde
+        return kde

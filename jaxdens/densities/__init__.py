@@ -1,0 +1,1 @@
+"""The density interface and the estimators that follow it."""

@@ -1,0 +1,90 @@
+"""The interface that every density shares."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdens.boundary.arrays import is_jax, to_caller
+from jaxdens.boundary.checks import check_size
+from jaxdens.boundary.pytree import Pytree
+from jaxdens.boundary.random import Random, read_seed
+from jaxdens.boundary.samples import Layout
+from jaxdens.engine.arrays import Array, namespace
+
+
+class Density(Pytree, ABC):
+    """A density in ``dim`` dimensions.
+
+    A subclass writes `_logpdf` for ``(m, d)`` rows. It receives NumPy arrays where values are known
+    and tracers where they are not; checks, shapes and conversion happen here.
+    """
+
+    _layout: Layout
+    _dtype: np.dtype[Any]
+
+    @abstractmethod
+    def _logpdf(self, points: Array) -> Array: ...
+
+    @property
+    def dim(self) -> int:
+        """The number of dimensions."""
+        return self._layout.dim
+
+    def logpdf(self, x: ArrayLike) -> Array:
+        """The log density at points of shape ``(..., d)``, with shape ``(...)``.
+
+        In one dimension, points of any shape give that shape. A NaN point gives NaN.
+        """
+        return self._evaluate(x, log=True)
+
+    def pdf(self, x: ArrayLike) -> Array:
+        """The density, with the shapes of `logpdf`."""
+        return self._evaluate(x, log=False)
+
+    def _evaluate(self, x: ArrayLike, log: bool) -> Array:
+        points, shape = self._layout.read(x, "x")
+        values = self._host._logpdf(points).reshape(shape)
+        values = values if log else namespace(values).exp(values)
+        return to_caller(values, self._dtype, not isinstance(x, list | tuple) and is_jax(x))
+
+    def _result(self, values: Array) -> Array:
+        """A result in the kind of array that the density was built from."""
+        return to_caller(values, self._dtype, is_jax(self))
+
+
+class ProperDensity(Density):
+    """A density of mass one, which therefore has a sampler and moments."""
+
+    @abstractmethod
+    def _sample(self, n: int, random: Random) -> Array: ...
+
+    @abstractmethod
+    def _mean(self) -> Array: ...
+
+    @abstractmethod
+    def _cov(self) -> Array: ...
+
+    def sample(self, n: int, seed: Any = None) -> Array:
+        """``n`` independent draws, with shape ``(n, d)``, or ``(n,)`` for data of shape ``(n,)``.
+
+        ``seed`` is an int, a NumPy ``Generator`` or a JAX key. Under ``jit`` pass a key: any other
+        seed is drawn from once, when the function is traced.
+        """
+        draws = self._host._sample(check_size(n, "n"), read_seed(seed))
+        return self._result(self._layout.write(draws))
+
+    def mean(self) -> Array:
+        """The mean, with shape ``(d,)``, or a number for data of shape ``(n,)``."""
+        return self._result(self._layout.write(self._host._mean()))
+
+    def cov(self) -> Array:
+        """The ``(d, d)`` covariance matrix."""
+        return self._result(self._host._cov())
+
+    def var(self) -> Array:
+        """The variance of a one-dimensional density."""
+        if self.dim != 1:
+            raise ValueError(f"var() needs one dimension, not {self.dim}; use cov()")
+        return self.cov()[0, 0]

@@ -1,0 +1,189 @@
+"""Kernel density estimation."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxdens.boundary.arrays import check_dtype, to_jax
+from jaxdens.boundary.checks import check_choice, check_tolerance
+from jaxdens.boundary.random import Random
+from jaxdens.boundary.samples import choose_origin, read_sample
+from jaxdens.boundary.sums import KernelSum
+from jaxdens.densities import kernels, moments
+from jaxdens.densities.bandwidth import apply_rule, read_bandwidth
+from jaxdens.densities.base import ProperDensity
+from jaxdens.engine import roots
+from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.profiles import PROFILES, Profile, get_profile
+
+
+class KDE(ProperDensity):
+    """A kernel (Parzen window) density estimate.
+
+    ``p(x) = sum_i w_i K(H^(-1/2) (x - x_i)) / sqrt(|H|)``, where the weights sum to one and the
+    kernel ``K`` has mass one.
+
+    Parameters
+    ----------
+    data : (n,) or (n, d) array
+        One observation a row.
+    bandwidth : str, float, (d,) array or (d, d) array
+        ``h`` in the data's units, one ``h`` per axis, the matrix ``H``, or a rule. ``"auto"`` is
+        Scott's factor on a scale that outliers do not inflate; ``"scott"`` and ``"silverman"`` are
+        SciPy's. A rule gives every kernel the same covariance.
+    kernel : str
+        ``"gaussian"``, ``"box"``, ``"triangular"``, ``"epanechnikov"``, ``"exponential"``,
+        ``"cosine"`` or ``"tophat"``.
+    product : bool
+        Multiply one-dimensional kernels instead of using the radial one.
+    weights : (n,) array, optional
+        Relative weights. Scaling them changes nothing.
+    counts : (n,) array, optional
+        How often each row occurred. The estimate is that of the repeated rows.
+    rtol : float
+        The most that a density may differ, relatively, from the exact sum. Every sum is exact to
+        rounding, which meets any value.
+    dtype : {"float32", "float64"}, optional
+        The precision of the sums and results. The default is float32 for float32 data and float64
+        otherwise. Data are centred and scaled before they are rounded.
+
+    Examples
+    --------
+    >>> kde = KDE([-1.0, 0.0, 1.0], bandwidth=1.0)
+    >>> kde.logpdf([0.0, 15.0]).round(4)
+    array([  -1.2232, -100.0176])
+    """
+
+    _leaves = ("_points", "_origin", "_shares", "_counts", "_size", "_root")
+    _static = ("_layout", "_dtype", "kernel", "product", "rtol")
+
+    _points: Array  # The data less the origin.
+    _origin: Array
+    _shares: Array
+    _counts: Array
+    _size: Array
+    _root: Array
+    kernel: str
+    product: bool
+    rtol: float
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        bandwidth: str | ArrayLike = "auto",
+        *,
+        kernel: str = "gaussian",
+        product: bool = False,
+        weights: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        rtol: float = 1e-6,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        sample = read_sample(data, weights, counts)
+        from_jax = isinstance(data, jax.Array)
+        precision = sample.points.dtype if dtype is None else check_dtype(dtype)
+        self._set(
+            _layout=sample.layout,
+            _dtype=jax.dtypes.canonicalize_dtype(precision) if from_jax else precision,
+            kernel=check_choice(kernel, "kernel", PROFILES),
+            product=bool(product),
+            rtol=check_tolerance(rtol, "rtol"),
+        )
+        if isinstance(bandwidth, str):
+            root = apply_rule(bandwidth, sample) / kernels.variance(self._profile, self.dim) ** 0.5
+        else:
+            root = read_bandwidth(bandwidth, self.dim)
+        root = roots.symmetric_root(root) if self._profile.product else root
+        origin = choose_origin(sample, roots.axis_units(root), self._dtype)
+        # The subtraction also copies, so a later write by the caller changes nothing here.
+        leaves = sample.points - origin, origin, sample.shares, sample.counts, sample.size, root
+        self._set(**dict(zip(self._leaves, to_jax(leaves) if from_jax else leaves, strict=True)))
+
+    @property
+    def bandwidth(self) -> Array:
+        """The bandwidth as it could be passed back: ``h``, one ``h`` per axis, or ``H``."""
+        return self.bandwidth_matrix if self._root.ndim == 2 else self._result(self._root)
+
+    @property
+    def bandwidth_matrix(self) -> Array:
+        """The ``(d, d)`` matrix ``H``, which is ``h^2 I`` for a single ``h``."""
+        return self._result(self._host._matrix())
+
+    @property
+    def effective_size(self) -> Array:
+        """Kish's effective number of observations, ``(sum w)^2 / sum w^2``."""
+        return self._result(self._size)
+
+    def loo_logpdf(self) -> Array:
+        """The log density at each row, estimated from the other rows, with shape ``(n,)``.
+
+        The bandwidth stays fixed. A row with a count loses one of its copies.
+
+        Examples
+        --------
+        >>> KDE([0.0, 1.0, 50.0], bandwidth=1.0).loo_logpdf().round(3)
+        array([   -2.112,    -2.112, -1202.112])
+        """
+        return self._result(self._host._loo_logpdf())
+
+    def __repr__(self) -> str:
+        if not hasattr(self._points, "shape"):  # JAX prints trees whose leaves are placeholders.
+            return f"KDE(kernel={self.kernel!r})"
+        root = self._root
+        known = root.ndim < 2 and not is_traced(root)
+        text = np.array2string(np.asarray(root), precision=4) if known else f"<array {root.shape}>"
+        return (
+            f"KDE(n={self._points.shape[-2]}, dim={self.dim}, bandwidth={text}, "
+            f"kernel={self.kernel!r}{', product=True' * self.product}, dtype={self._dtype.name!r})"
+        )
+
+    @property
+    def _profile(self) -> Profile:
+        return get_profile(self.kernel, self.product)
+
+    @cached_property
+    def _sum(self) -> KernelSum:
+        return KernelSum(self._points, self._shares, self._root, self._profile, self._dtype)
+
+    @property
+    def _log_peak(self) -> Array:
+        """The log density of one kernel at its own centre."""
+        return -roots.log_volume(self._root, self.dim) - kernels.log_mass(self._profile, self.dim)
+
+    def _logpdf(self, points: Array) -> Array:
+        return self._sum(points - self._origin) + self._log_peak
+
+    def _loo_logpdf(self) -> Array:
+        shares, counts = self._shares, self._counts
+        values = self._sum(self._points, skip=np.arange(len(shares), dtype=np.int32))
+        xp = namespace(values, counts)
+        remaining = moments.sum_of_others(shares)
+        if counts is not None:
+            copies = shares * (1 - 1 / xp.maximum(counts, 1))
+            remaining, repeated = remaining + copies, copies > 0
+            # Feeding `logaddexp` finite values alone keeps its derivative finite.
+            both = xp.where(repeated, values, 0), xp.log(xp.where(repeated, copies, 1))
+            values = xp.where(repeated, xp.logaddexp(*both), values)
+        if not is_traced(remaining) and not remaining.all():
+            raise ValueError("loo_logpdf needs two or more observations of positive weight")
+        return values - namespace(remaining).log(remaining) + self._log_peak
+
+    def _sample(self, n: int, random: Random) -> Array:
+        rows = moments.choose(self._shares, random.random((n,)))
+        noise = roots.stretch(kernels.draw(self._profile, n, self.dim, random), self._root)
+        return namespace(rows, self._points).asarray(self._points)[rows] + noise + self._origin
+
+    def _mean(self) -> Array:
+        return moments.deviations(self._points, self._shares)[0] + self._origin
+
+    def _cov(self) -> Array:
+        units, matrix = moments.spread(self._points, self._shares)
+        kernel = kernels.variance(self._profile, self.dim) * self._matrix()
+        return matrix * units * units[:, None] + kernel
+
+    def _matrix(self) -> Any:
+        transposed = roots.stretch(np.eye(self.dim), self._root)
+        return roots.stretch(transposed.T, self._root)

@@ -1,0 +1,59 @@
+"""Helpers that let one formula run on NumPy arrays and under a JAX trace.
+
+Work that is linear in the data runs in NumPy when its values are known: that needs no compilation
+and has float64 on every machine. The same lines run in ``jax.numpy`` when they meet a tracer.
+"""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# A NumPy array, a JAX array or a tracer. The two libraries' stubs share no usable supertype.
+Array: TypeAlias = Any
+
+
+def namespace(*arrays: Array) -> Any:
+    """``jax.numpy`` if any of the arrays belongs to JAX, else ``numpy``."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf's value is hidden by ``jit``, ``vmap`` or ``grad``."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def constant(array: Array) -> Array:
+    """The same values with no derivative."""
+    return lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """A matrix product at full precision, which GPUs and TPUs do not give by default."""
+    if namespace(left, right) is np:
+        return left @ right
+    return jnp.matmul(left, right, precision="highest")
+
+
+def pad_rows(array: Array, rows: int) -> Array:
+    """A copy of ``array``, lengthened with zeros to ``rows`` rows."""
+    if isinstance(array, jax.Array):
+        return jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def power_of_two(size: Array) -> Array:
+    """The power of two just above ``size``. Dividing by it changes units with no rounding."""
+    xp = namespace(size)
+    size = constant(size)
+    return xp.ldexp(xp.ones_like(size), xp.frexp(size)[1])
+
+
+def middle(points: Array) -> Array:
+    """A central point that outliers do not move: the median of a few evenly spaced rows."""
+    few = constant(points[:: len(points) // 32 + 1])
+    return namespace(few).sort(few, axis=0)[len(few) // 2]

@@ -1,0 +1,105 @@
+"""Every choice that depends on the platform, the dimension or the dtype.
+
+XLA's speed varies tenfold with the wording of a sum. The CPU figures were measured on jax 0.10.1
+and 0.12.2; the accelerator's were chosen from compiled code alone.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdens.engine.arrays import Array
+from jaxdens.engine.elementary import polynomial_exp
+
+# From this many dimensions, Gaussian exponents come from a matrix product.
+PRODUCT_DIM = 17
+
+# Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
+UNROLLED_DIM = 32
+
+# XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+class Tile(NamedTuple):
+    """The work of one loop step.
+
+    ``queries`` lie along the vector axis. Each keeps ``lanes`` running totals, and one step adds
+    ``unroll`` sources to every total.
+    """
+
+    queries: int
+    lanes: int
+    unroll: int
+
+
+class Platform(NamedTuple):
+    """What suits one kind of device."""
+
+    totals: int  # Bytes of running totals in a tile.
+    queries: int  # The width of a tile when sources are plentiful.
+    unroll: int
+    call: int  # Pairs in one call from the host: about a tenth of a second in few dimensions.
+    exp: Callable[[Array], Array]
+
+
+CPU = Platform(totals=2**18, queries=1024, unroll=8, call=2**28, exp=polynomial_exp)
+ACCELERATOR = Platform(totals=2**25, queries=2**14, unroll=32, call=2**36, exp=jnp.exp)
+
+
+def get_platform(name: str) -> Platform:
+    return CPU if name == "cpu" else ACCELERATOR
+
+
+def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
+    """How many queries to send at once, so that calls are short and their buffers small."""
+    return min(platform.call * 8 // (sources * (dim + 7)), platform.totals * 8 // (dim + 7))
+
+
+def choose_tile(
+    platform: Platform,
+    queries: Array,
+    sources: int,
+    *,
+    products: bool = False,
+    stored: bool = False,
+    derivative: bool = False,
+    padded: bool = False,
+) -> Tile:
+    """The tile for ``(m, d)`` queries against this many sources.
+
+    ``products``: the pairs come from a matrix product. ``stored``: each pair keeps a vector of
+    length d in memory. ``derivative``: the sum will be differentiated. ``padded``: up to three
+    quarters of either array are padding, which only a tile smaller than the array can skip.
+    """
+    rows, dim = queries.shape
+    totals = platform.totals // np.dtype(queries.dtype).itemsize
+    unroll = max(1, min(platform.unroll, platform.unroll * 16 // dim))
+    width = platform.queries
+    if products:
+        unroll, totals, width = min(4, platform.unroll), totals * 2, width // 2
+    if stored or derivative:
+        unroll, width = 1, width // 2
+    if stored:
+        totals, width = max(1, totals * 8 // dim), width // 4
+    if padded:
+        rows, sources = max(rows // 4, min(rows, 16)), max(sources // 4, 1)
+
+    unroll = min(unroll, max(1, sources // 4))
+    depth = -(-sources // unroll)
+    lanes = max(1, totals // min(rows, width))
+    if derivative:
+        # Under `vmap` each query arrives alone, and the batch multiplies the tile unseen.
+        lanes = min(lanes, platform.queries // 8)
+    else:
+        lanes = max(lanes, depth // 2048)  # Longer chains of additions drift in float32.
+    lanes = _even_part(depth, lanes)
+    return Tile(_even_part(rows, max(16, totals // lanes), multiple=16), lanes, unroll)
+
+
+def _even_part(size: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal parts, of about ``most`` at the most, that cover ``size``."""
+    part = -(-size // -(-size // most))
+    return min(size, -(-part // multiple) * multiple)

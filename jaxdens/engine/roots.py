@@ -1,0 +1,49 @@
+"""Square roots of bandwidth matrices.
+
+A *root* is a number ``h``, a vector with one ``h`` per axis, or a matrix ``R`` with ``H = R R^T``.
+Roots are in the data's units, so they stay in range where ``H`` would overflow.
+"""
+
+from jaxdens.engine.arrays import Array, matmul, namespace, power_of_two
+
+
+def axis_units(root: Array) -> Array:
+    """For each axis, a power of two near the kernel's width."""
+    return power_of_two(abs(root).max(axis=1) if root.ndim == 2 else root)
+
+
+def log_volume(root: Array, dim: int) -> Array:
+    """``log |H| / 2``; NaN or infinite if the root is not valid."""
+    xp = namespace(root)
+    if root.ndim < 2:
+        return xp.log(root).mean() * dim
+    units = axis_units(root)
+    return xp.linalg.slogdet(root / units[:, None])[1] + xp.log(units).sum()
+
+
+def stretch(points: Array, root: Array) -> Array:
+    """``R u`` for each row ``u`` of ``points``."""
+    return matmul(points, root.T) if root.ndim == 2 else points * root
+
+
+def symmetric_root(root: Array) -> Array:
+    """``H^(1/2)``, from any root of ``H``.
+
+    This turns the root by its own polar factor, found by Newton's iteration. Unlike an
+    eigendecomposition it keeps ``R R^T`` accurate when the axes have very different units, and it
+    has a derivative where eigenvalues repeat.
+    """
+    if root.ndim < 2:
+        return root
+    xp = namespace(root)
+    turn = root / abs(root).max()
+    for _ in range(10):  # With balancing, nine steps serve any condition number up to 1e16.
+        inverse = xp.linalg.inv(turn).T
+        balance = xp.sqrt(abs(inverse).max()) / xp.sqrt(abs(turn).max())
+        turn = (balance * turn + inverse / balance) / 2
+    return matmul(root, turn.T)
+
+
+def root_of(bandwidth: Array) -> Array:
+    """A root of a bandwidth given as ``h``, one ``h`` per axis, or ``H``."""
+    return namespace(bandwidth).linalg.cholesky(bandwidth) if bandwidth.ndim == 2 else bandwidth
