@@ -16,7 +16,7 @@ from jaxdens.engine.tiling import Used
 PROGRESS_DELAY = 2.0  # Seconds.
 
 # `method(queries, sources, used)` gives one value a query, or NaN to pass it to the next method.
-Method = Callable[[Any, Any, Used], Array]
+Method = Callable[..., Array]
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def host_scope() -> Iterator[None]:
 
 def platform() -> plans.Platform:
     """The plan for the device that a call from the host will run on."""
-    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device or jax.default_backend()
     return plans.get_platform(getattr(device, "platform", device))
 
 
@@ -91,7 +91,7 @@ def _rows(tree: Any, index: Any) -> Any:
 
 
 def _with_progress(chunks: range) -> Iterable[int]:
-    if len(chunks) < 2 or not ("ipykernel" in sys.modules or sys.stderr and sys.stderr.isatty()):
+    if len(chunks) < 2 or not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
         return chunks
     from tqdm import tqdm
 

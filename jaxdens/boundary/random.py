@@ -46,7 +46,7 @@ def read_seed(seed: Any) -> Random:
             return _KeyStream(jax.random.key(seed))
         seed = int(seed)
     try:
-        return np.random.default_rng(seed)  # type: ignore[return-value]
+        return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"seed must be an int of zero or more, a NumPy Generator or a JAX key, not {seed!r}"

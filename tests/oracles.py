@@ -1,0 +1,74 @@
+"""Direct float64 formulas that share no code with the package."""
+
+from functools import cache
+
+import mpmath
+import numpy as np
+from scipy.special import logsumexp, ndtri
+
+KERNELS = ["gaussian", "box", "triangular", "epanechnikov", "exponential", "cosine", "tophat"]
+
+# The shape within the support, and the support's radius.
+SHAPES = {
+    "gaussian": (lambda r, m: m.exp(-r * r / 2), np.inf),
+    "box": (lambda r, m: 1 + 0 * r, 0.5),
+    "triangular": (lambda r, m: 1 - r, 1),
+    "epanechnikov": (lambda r, m: 1 - r * r / 5, 5**0.5),
+    "exponential": (lambda r, m: m.exp(-r), np.inf),
+    "cosine": (lambda r, m: m.sin(m.pi * (1 - r) / 2), 1),
+    "tophat": (lambda r, m: 1 + 0 * r, 1),
+}
+
+
+def normal_scores(n):
+    return ndtri((np.arange(n) + 0.5) / n)
+
+
+@cache
+def log_mass(kernel, dim):
+    """By quadrature over the radius."""
+    shape, radius = SHAPES[kernel]
+    ends = [0, dim**0.5, dim, 3 * dim, np.inf] if radius == np.inf else [0, 0.9 * radius, radius]
+    radial = mpmath.quad(lambda r: r ** (dim - 1) * shape(r, mpmath), ends)
+    return float(mpmath.log(2 * mpmath.pi ** (dim / 2) / mpmath.gamma(dim / 2) * radial))
+
+
+def log_shape(kernel, r):
+    shape, radius = SHAPES[kernel]
+    if radius == np.inf:
+        return -r * r / 2 if kernel == "gaussian" else -r
+    with np.errstate(divide="ignore"):
+        return np.log(np.where(r <= radius, np.maximum(shape(r, np), 0), 0))
+
+
+def logpdf(x, data, bandwidth, kernel="gaussian", product=False, weights=None):
+    data = np.asarray(data, float).reshape(len(data), -1)
+    dim = data.shape[1]
+    offsets = np.asarray(x, float).reshape(-1, 1, dim) - data
+    bandwidth = np.asarray(bandwidth, float)
+    if bandwidth.ndim == 2:
+        values, vectors = np.linalg.eigh(bandwidth)
+        u, log_volume = offsets @ (vectors / values**0.5) @ vectors.T, np.log(values).sum() / 2
+    else:
+        u, log_volume = offsets / bandwidth, np.log(bandwidth).mean() * dim
+    if product or kernel == "box":
+        logs = log_shape(kernel, abs(u)).sum(-1) - dim * log_mass(kernel, 1)
+    else:
+        logs = log_shape(kernel, np.linalg.norm(u, axis=-1)) - log_mass(kernel, dim)
+    weights = np.ones(len(data)) if weights is None else np.asarray(weights, float)
+    with np.errstate(divide="ignore"):
+        return logsumexp(logs + np.log(weights) - np.log(weights.sum()), axis=1) - log_volume
+
+
+def numerical_gradient(function, value, step=1e-6):
+    value = np.asarray(value, float)
+    steps = np.eye(value.size).reshape(-1, *value.shape) * step
+    slopes = [(function(value + s) - function(value - s)) / (2 * step) for s in steps]
+    return np.reshape(slopes, value.shape)
+
+
+def bandwidth_of(form, dim, scale=1.0):
+    """A bandwidth of each form that `KDE` accepts."""
+    widths = scale * np.linspace(0.8, 1.3, dim)
+    matrix = np.outer(widths, widths) * (0.6 * np.eye(dim) + 0.4)
+    return {"scalar": scale, "axes": widths, "matrix": matrix}[form]

@@ -1,0 +1,142 @@
+"""What every density promises. A new estimator adds a line to ESTIMATORS."""
+
+import copy
+import pickle
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxdens as jd
+
+# Each maps data to a density that follows their location and scale.
+ESTIMATORS = {
+    "kde-1d": (jd.KDE, 1),
+    "kde-2d": (jd.KDE, 2),
+    "kde-weighted": (partial(jd.KDE, weights=np.linspace(0, 1, 30), kernel="exponential"), 1),
+    "kde-compact": (partial(jd.KDE, bandwidth="scott", kernel="cosine", product=True), 2),
+}
+
+
+@pytest.fixture(params=ESTIMATORS)
+def case(request, rng):
+    fit, dim = ESTIMATORS[request.param]
+    data = rng.normal(size=(30, dim)).cumsum(axis=1).squeeze()
+    return fit, data, data[:6] + 0.1
+
+
+def test_mass_and_moments(case):
+    fit, data, _ = case
+    density = fit(data)
+    axis, step = np.linspace(-12, 12, 24_001 if density.dim == 1 else 601, retstep=True)
+    nodes = np.stack(np.meshgrid(*[axis] * density.dim), axis=-1).reshape(-1, density.dim)
+    mass = density.pdf(nodes).ravel() * step**density.dim
+    assert_allclose(mass.sum(), 1, atol=1e-4)
+    assert_allclose(mass @ nodes, density.mean(), atol=1e-4)
+    assert_allclose(np.cov(nodes.T, aweights=mass, ddof=0), density.cov(), atol=1e-4)
+
+
+def test_samples(case):
+    fit, data, _ = case
+    density = fit(data)
+    for seed in (1, np.random.default_rng(1), jax.random.key(1), jax.random.PRNGKey(1)):
+        draws = density.sample(50_000, seed=seed)
+        assert draws.shape == (50_000, *data.shape[1:])
+        assert_allclose(draws.mean(axis=0), density.mean(), atol=0.03)
+        assert_allclose(np.cov(draws.T), density.cov(), atol=0.06)
+    assert_array_equal(density.sample(5, seed=3), density.sample(5, seed=3))
+    assert (density.sample(5) != density.sample(5)).all()
+    assert density.sample(0).shape == (0, *data.shape[1:])
+    key = jax.random.key(2)
+    traced = jax.jit(lambda density, key: density.sample(5, seed=key))(density, key)
+    assert_allclose(traced, density.sample(5, seed=key), atol=1e-5)
+
+
+def test_jit(case, jax_dtype):
+    fit, data, x = case
+    density, close = fit(data), partial(assert_allclose, atol=200 * np.finfo(jax_dtype).eps)
+    expected = density.logpdf(x)
+    assert jax.jit(density.logpdf)(x).dtype == jax_dtype
+    close(jax.jit(density.logpdf)(x), expected)
+    close(jax.jit(lambda density, x: density.logpdf(x))(density, x), expected)
+    close(jax.jit(lambda: density.logpdf(x) + fit(jnp.asarray(data)).logpdf(x))(), 2 * expected)
+    built = jax.jit(fit)(data)
+    close(built.logpdf(x), expected)
+    close(jax.jit(lambda density: density.cov())(built), density.cov())
+    assert_array_equal(density.logpdf(x), expected)
+
+
+def test_vmap(case):
+    fit, data, x = case
+    density = fit(data)
+    assert_allclose(jax.vmap(density.logpdf)(x), density.logpdf(x), atol=1e-5)
+    batch = np.stack([data, 2 * data[::-1]])
+    values = jax.vmap(lambda density: density.pdf(x))(jax.vmap(fit)(batch))
+    assert_allclose(values, [fit(member).pdf(x) for member in batch], atol=1e-5)
+
+
+def test_grad(case, jax_dtype):
+    fit, data, x = case
+    gradients = jax.jit(jax.grad(lambda data, x: fit(data).logpdf(x).sum(), (0, 1)))(data, x)
+    tolerance = 1e-6 if jax_dtype == np.float64 else 1e-3
+    expected = oracles.numerical_gradient(lambda data: fit(data).logpdf(x).sum(), data)
+    assert_allclose(gradients[0], expected, atol=tolerance)
+    expected = oracles.numerical_gradient(lambda x: fit(data).logpdf(x).sum(), x)
+    assert_allclose(gradients[1], expected, atol=tolerance)
+
+
+def test_kinds_and_dtypes(case):
+    fit, data, x = case
+    for given, kind, dtype in [
+        (np.asarray, np.ndarray, np.float64),
+        (np.ndarray.tolist, np.ndarray, np.float64),
+        (np.float32, np.ndarray, np.float32),
+        (jnp.asarray, jax.Array, np.float32),
+    ]:
+        density = fit(given(data))
+        for result in (density.pdf(given(x)), density.cov(), density.sample(2, seed=0)):
+            assert isinstance(result, kind)
+            assert result.dtype == dtype
+        assert_allclose(density.pdf(x), fit(data).pdf(x), rtol=1e-5)
+    assert isinstance(fit(data).pdf(jnp.asarray(x)), jax.Array)
+    assert not jax.config.jax_enable_x64
+
+
+def test_pickle_print_and_immutability(case):
+    fit, data, x = case
+    density = fit(data)
+    expected = density.logpdf(x)
+    assert_array_equal(pickle.loads(pickle.dumps(density)).logpdf(x), expected)
+    assert_array_equal(copy.deepcopy(density).logpdf(x), expected)
+    with jax.enable_x64(True):
+        stored = pickle.dumps(fit(jnp.asarray(data)))
+    assert_array_equal(pickle.loads(stored).logpdf(x), expected)
+    assert repr(density).startswith(type(density).__name__)
+    jax.eval_shape(lambda density: repr(density) and None, density)
+    with pytest.raises(AttributeError, match="immutable"):
+        density.anything = 1
+    unused = fit(data)
+    data[:] = 0
+    assert_array_equal(unused.logpdf(x), expected)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1e6, 1), (0, 1e-30), (-3e30, 1e30), (0, -1)])
+def test_shift_and_scale(case, shift, scale):
+    fit, data, x = case
+    density = fit(data)
+    expected = density.logpdf(x) - density.dim * np.log(abs(scale))
+    assert_allclose(fit(data * scale + shift).logpdf(x * scale + shift), expected, atol=1e-8)
+
+
+def test_queries_that_are_not_finite(case):
+    fit, data, x = case
+    density = fit(data)
+    expected = np.r_[np.nan, -np.inf, density.logpdf(x)[2:]]
+    x.reshape(6, -1)[:2, 0] = np.nan, np.inf
+    assert_allclose(density.logpdf(x), expected)
+    assert_allclose(jax.jit(density.logpdf)(x), expected, atol=1e-5)
+    assert density.logpdf(x[:0]).shape == jax.jit(density.logpdf)(x[:0]).shape == (0,)
