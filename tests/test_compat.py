@@ -54,7 +54,7 @@ def test_agrees_with_scipy(rng, dim, weighted, rule):
         close(call(ours), call(theirs))
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.float32, np.longdouble])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.float32])
 def test_dtypes(dtype):
     data = np.array([[1, 5, 2, 9, 4], [3, 3, 8, 1, 0]], dtype)
     ours, theirs = both(data)

@@ -70,6 +70,18 @@ def test_jit(case, jax_dtype):
     assert_array_equal(density.logpdf(x), expected)
 
 
+def test_x64_after_use_without_it(case):
+    fit, data, x = case
+    density = fit(data + 1000)
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            traced = jax.jit(lambda x, key: (density.logpdf(x), density.sample(2, seed=key)))
+            kept = traced.lower(x + 1000, jax.random.key(0))
+    with jax.enable_x64(True):
+        values, _ = kept.compile()(x + 1000, jax.random.key(0))
+    assert_allclose(values, density.logpdf(x + 1000), rtol=1e-12)
+
+
 def test_vmap(case):
     fit, data, x = case
     density = fit(data)

@@ -42,7 +42,9 @@ def test_rows_of_zero_weight_are_not_there(rule, how, far, dtype):
 
 def test_counts():
     kde = jd.KDE([0, 1, 2, 5], "scott", counts=[40, 30, 20, 10])
-    assert_allclose([kde.bandwidth, kde.pdf(0), kde.effective_size], [0.588043, 0.319722, 100], 2e-6)
+    assert_allclose(
+        [kde.bandwidth, kde.pdf(0), kde.effective_size], [0.588043, 0.319722, 100], 2e-6
+    )
 
 
 @both_dtypes
@@ -50,7 +52,11 @@ def test_counts():
     ("data", "x", "expected"),
     [
         (1.7e9 + 30 * normal_scores(200), 1.7e9, -4.376775),
-        (np.round(1e9 * normal_scores(200)).astype(np.int64) + 17 * 10**11, 17 * 10**11, -21.698843),
+        (
+            np.round(1e9 * normal_scores(200)).astype(np.int64) + 17 * 10**11,
+            17 * 10**11,
+            -21.698843,
+        ),
         (1e-25 * normal_scores(200), 0, 56.589050),
         (1e20 * normal_scores(200), 0, -47.027279),
         (1e-250 * normal_scores(200), 0, 56.589050 + 225 * np.log(10)),
@@ -72,7 +78,9 @@ def test_offset_survives_jit_without_x64():
     kde = jd.KDE(1.7e9 + 30 * normal_scores(200), "scott")
     assert_allclose(jax.jit(kde.logpdf)(1.7e9), -4.376775, rtol=1e-6)
     assert_allclose(jax.jit(lambda k, x: k.logpdf(x))(kde, 1.7e9), -4.376775, rtol=1e-6)
-    assert_allclose(kde.logpdf(1.7e9 + 1), oracles.logpdf(1, 30 * normal_scores(200), kde.bandwidth))
+    assert_allclose(
+        kde.logpdf(1.7e9 + 1), oracles.logpdf(1, 30 * normal_scores(200), kde.bandwidth)
+    )
 
 
 def test_float32_centres_on_the_bulk_despite_a_stray_zero():
@@ -105,7 +113,9 @@ def test_weights_beyond_the_range_of_float32():
     data, weights = [0.0, 100.0], [1.0, 1e-60]
     for kernel in ("gaussian", "epanechnikov"):
         kde = jd.KDE(data, 1, kernel=kernel, weights=weights, dtype="float32")
-        assert_allclose(kde.logpdf(data), oracles.logpdf(data, data, 1, kernel, False, weights), 1e-6)
+        assert_allclose(
+            kde.logpdf(data), oracles.logpdf(data, data, 1, kernel, False, weights), 1e-6
+        )
 
 
 def test_product_of_many_small_factors():

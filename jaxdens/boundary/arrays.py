@@ -22,6 +22,15 @@ def on_host(array: Array) -> Array:
     return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
 
+def fresh(tree: Any) -> Any:
+    """New copies of the NumPy leaves, for use beside tracers.
+
+    JAX remembers an array that it once rounded with x64 off, and hands back that rounding when the
+    same array meets a tracer with x64 on.
+    """
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def to_jax(tree: Any) -> Any:
     """Known values as JAX arrays that stay known inside a surrounding ``jit``."""
     with jax.core.eval_context():
@@ -38,6 +47,8 @@ def to_caller(result: Array, dtype: DTypeLike, as_jax: bool) -> Array:
 
 def as_floats(value: Any, name: str) -> Array:
     """Real numbers as float32 if they were that narrow, else float64. Missing ones become NaN."""
+    if value is None:
+        raise TypeError(f"{name} must hold real numbers, not None")
     if isinstance(value, list | tuple) and _holds_tracer(value):
         value = jnp.asarray(value)
     try:

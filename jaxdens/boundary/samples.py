@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import require
-from jaxdens.engine.arrays import Array, constant, is_traced, middle, namespace
+from jaxdens.engine.arrays import Array, constant, is_traced, middle
 
 TRANSPOSE_HINT = "rows are observations here, so transpose arrays in SciPy's (d, n) layout"
 
@@ -22,6 +22,8 @@ class Layout(NamedTuple):
     def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
         """Points as ``(m, d)`` rows, and the shape that their m results take."""
         names = _column_names(x)
+        if self.columns and hasattr(x, "to_frame"):  # One row of a table.
+            names = tuple(x.index)
         if names and self.columns and names != self.columns and set(names) >= set(self.columns):
             x = x[list(self.columns)]
         points = as_floats(x, name)
@@ -66,7 +68,7 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
     masked = np.column_stack(masks).any(axis=1) if masks else np.False_
     if masked.all():
         raise ValueError("every row of data is masked; pass at least one row that is not")
-    if not is_traced(points):  # The engine gives NaN for traced data that are not finite.
+    if not is_traced(points):
         good = np.isfinite(points)
         good = (good.T | masked).T if masks else good
         require(points, good, "data", "finite", "drop or fill in such rows")
@@ -150,5 +152,7 @@ def choose_origin(sample: Sample, widths: Array, dtype: np.dtype[Any]) -> Array:
     if narrowing:
         return origin
     # The difference of two floats is exact when they are within a factor of two.
-    exact = np.array([(abs(axis - o) <= abs(o) / 2).all() for axis, o in zip(points.T, origin)])
-    return namespace(origin).where(exact, origin, 0)
+    exact = np.array(
+        [(abs(axis - o) <= abs(o) / 2).all() for axis, o in zip(points.T, origin, strict=True)]
+    )
+    return np.where(exact, origin, 0)

@@ -1,12 +1,13 @@
 """Kernel sums over fitted data, for known and traced values alike."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxdens.boundary import calls
+from jaxdens.boundary.arrays import fresh
 from jaxdens.engine.arrays import Array, is_traced
 from jaxdens.engine.methods import Queries, methods
 from jaxdens.engine.profiles import Profile
@@ -23,28 +24,34 @@ class KernelSum:
         self._arrays = points, weights, root
         self._profile = profile
         self._dtype = dtype
-        self._kept: dict[Any, tuple[Sources, Frame]] = {}
+        self._unpadded: dict[Any, tuple[Sources, Frame]] = {}
 
     def __call__(self, points: Array, skip: Array = None) -> Array:
         """The sums at ``(m, d)`` points, each without the source that ``skip`` names."""
-        if is_traced(points, self._arrays):
-            dtype = jax.dtypes.canonicalize_dtype(self._dtype)
-            add_up = partial(log_sums, self._profile)
-            return sum_at(points, skip, *self._sources(dtype, padded=False), add_up)
-        return sum_at(points, skip, *self._sources(self._dtype, padded=True), self._from_host)
+        if not is_traced(points, self._arrays):
+            return sum_at(points, skip, *self._padded, self._from_host)
+        dtype = jax.dtypes.canonicalize_dtype(self._dtype)
+        if is_traced(self._arrays):
+            sources, frame = self._prepare(dtype)
+        else:
+            if dtype not in self._unpadded:
+                sources, frame = self._prepare(dtype)
+                self._unpadded[dtype] = calls.to_device(sources), frame
+            sources, frame = self._unpadded[dtype]
+        return sum_at(points, skip, sources, fresh(frame), partial(log_sums, self._profile))
+
+    def _prepare(self, dtype: Any) -> tuple[Sources, Frame]:
+        with np.errstate(over="ignore", invalid="ignore"):  # Far outliers are clipped.
+            return prepare(*self._arrays, self._profile, dtype)
+
+    @cached_property
+    def _padded(self) -> tuple[Sources, Frame]:
+        sources, frame = self._prepare(self._dtype)
+        rows = calls.pad(sources.rows, calls.bucket(*sources.rows.points.shape))
+        sources = sources._replace(rows=rows)
+        # Sending a few kilobytes with every call is quicker than placing them once.
+        return calls.to_device(sources) if rows.points.size > 2048 else sources, frame
 
     def _from_host(self, queries: Queries, sources: Sources) -> Array:
         ways = methods(self._profile, calls.platform(), sources)
         return calls.run(ways, queries, sources, len(self._arrays[0]))
-
-    def _sources(self, dtype: Any, padded: bool) -> tuple[Sources, Frame]:
-        if is_traced(self._arrays):
-            return prepare(*self._arrays, self._profile, dtype)
-        if (dtype, padded) not in self._kept:
-            with np.errstate(over="ignore", invalid="ignore"):  # Far outliers are clipped.
-                sources, frame = prepare(*self._arrays, self._profile, dtype)
-            if padded:
-                rows = calls.pad(sources.rows, calls.bucket(*sources.rows.points.shape))
-                sources = sources._replace(rows=rows)
-            self._kept[dtype, padded] = calls.to_device(sources), frame
-        return self._kept[dtype, padded]

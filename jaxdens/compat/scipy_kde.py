@@ -38,12 +38,10 @@ class gaussian_kde:  # noqa: N801
     def __init__(
         self, dataset: ArrayLike, bw_method: Rule = None, weights: ArrayLike | None = None
     ) -> None:
-        rows = np.atleast_2d(as_floats(dataset, "dataset")).T
-        if np.ma.isMaskedArray(dataset):
-            rows = np.ma.array(rows, mask=np.atleast_2d(np.ma.getmaskarray(dataset)).T)
+        rows = np.atleast_2d(dataset if np.ma.isMaskedArray(dataset) else np.asarray(dataset)).T
         if rows.size < 2:
             raise ValueError("dataset must have multiple elements")
-        if np.ndim(weights) > 1:
+        if weights is not None and np.ndim(weights) > 1:
             raise ValueError("weights must be one-dimensional")
         if len(rows) < rows.shape[1]:
             raise ValueError(
@@ -51,7 +49,7 @@ class gaussian_kde:  # noqa: N801
                 "column is one point here, so it may need transposing"
             )
         sample = read_sample(rows, weights)
-        self.dataset = sample.points.T.copy()
+        self.dataset = sample.points.T.astype(rows.dtype, order="C")
         self.d, self.n = self.dataset.shape
         self.weights = sample.shares
         self.set_bandwidth(bw_method)
@@ -88,11 +86,11 @@ class gaussian_kde:  # noqa: N801
 
     def scotts_factor(self) -> float:
         """``neff^(-1 / (d + 4))``."""
-        return np.float64(bandwidth.scott_factor(self.neff, self.d))
+        return bandwidth.scott_factor(self.neff, self.d)
 
     def silverman_factor(self) -> float:
         """``(neff (d + 2) / 4)^(-1 / (d + 4))``."""
-        return np.float64(bandwidth.silverman_factor(self.neff, self.d))
+        return bandwidth.silverman_factor(self.neff, self.d)
 
     covariance_factor: Any = scotts_factor
 

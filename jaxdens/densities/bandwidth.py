@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
@@ -10,10 +9,9 @@ from jaxdens.boundary.checks import check_choice, check_covariance, require
 from jaxdens.boundary.samples import TRANSPOSE_HINT, Sample
 from jaxdens.densities.moments import quantiles, spread
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
-from jaxdens.engine.roots import symmetric_root
+from jaxdens.engine.batching import if_any
 
 _NORMAL_IQR = 1.3489795003921634
-_QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 class SingularDataError(np.linalg.LinAlgError):
@@ -56,28 +54,31 @@ def apply_rule(rule: str, sample: Sample) -> Array:
 
 def covariance_root(sample: Sample) -> Array:
     """The Cholesky factor of the unbiased weighted covariance."""
-    return _root(sample, sample.shares) * _unbiased(sample)
+    widths, factor = _factorise(_columns(sample), sample.shares, sample)
+    return factor * widths[:, None] * _unbiased(sample)
 
 
 def robust_root(sample: Sample) -> Array:
     """A root of a covariance that outliers and heavy tails do not inflate.
 
-    In one dimension this is the smaller of the standard deviation and the scale that the quartiles
-    imply. In more, the same is done along axes that the bulk of the data make uncorrelated; scaling
-    the original axes would tilt a narrow kernel off the ridge that it should follow.
+    Each axis takes the smaller of its standard deviation and the scale that its quartiles imply.
+    The correlations are those of the bulk of the data.
     """
-    points, dim = _widened(sample.points), sample.layout.dim
-    xp = namespace(points, sample.shares)
-    centre, scales = _robust_scales(points, sample)
-    if dim == 1:
+    columns = _columns(sample)
+    xp = namespace(columns, sample.shares)
+    centre, scales = _robust_scales(columns, sample)
+    if sample.layout.dim == 1:
         return scales[:, None]
     # Weighting far rows down, unlike clipping them, leaves a flat subspace flat and so detected.
-    distance = (abs(points - centre) / scales).max(axis=1)
-    shares = sample.shares / xp.maximum(distance / 4, 1) ** 2
-    root = _root(sample, shares / shares.sum())
-    root = scales[:, None] * symmetric_root(root / scales[:, None])
-    whitened = matmul((points - centre) / scales, xp.linalg.inv(root / scales[:, None]).T)
-    return root * _robust_scales(whitened, sample)[1]
+    distance = (abs(columns - centre[:, None]) / scales[:, None]).max(axis=0)
+    near = 2 * xp.exp(matmul(sample.shares, xp.log1p(distance)))
+    shares = sample.shares * (near / xp.maximum(distance, near)) ** 4
+    widths, factor = _factorise(columns, shares / shares.sum(), sample)
+    # Scaling the axes unequally would tilt a narrow kernel off the ridge that it should follow, so
+    # the stronger the correlations, the more the axes share one correction.
+    corrections, freedom = xp.log(scales / widths), xp.diagonal(factor).prod()
+    corrections = freedom * corrections + (1 - freedom) * corrections.mean()
+    return factor * (widths * xp.exp(corrections))[:, None]
 
 
 RULES = {
@@ -87,8 +88,9 @@ RULES = {
 }
 
 
-def _widened(points: Array) -> Array:
-    return points if is_traced(points) else points.astype(np.float64, copy=False)
+def _columns(sample: Sample) -> Array:
+    points = sample.points
+    return points.T if is_traced(points) else np.array(points.T, np.float64, order="C")
 
 
 def _unbiased(sample: Sample) -> Array:
@@ -98,51 +100,51 @@ def _unbiased(sample: Sample) -> Array:
     return (1 - 1 / sample.size) ** -0.5
 
 
-def _robust_scales(points: Array, sample: Sample) -> tuple[Array, Array]:
-    """Each column's median, and the smaller of its two estimates of the standard deviation."""
-    xp = namespace(points, sample.shares)
+def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
+    """Each column's median, and the smaller of two estimates of its standard deviation."""
+    xp = namespace(columns, sample.shares)
+    deviations = _deviations(*spread(columns, sample.shares), sample) * _unbiased(sample)
     weighting = () if sample.uniform else (sample.shares, sample.size)
-    rounding = 16 * np.finfo(sample.points.dtype).eps
+    low, median, high = quantiles(columns, (0.25, 0.5, 0.75), *weighting)
+    rounding = 16 * np.finfo(sample.points.dtype).eps * abs(median)
+    widths, tied = high - low, high - low <= rounding
 
-    def scale(column: Array) -> tuple[Array, Array]:
-        deviation = _root(sample, sample.shares, column[:, None])[0, 0] * _unbiased(sample)
-        low, median, high = quantiles(column, _QUARTILES, *weighting)
-        width = high - low
-        tied = width <= rounding * abs(median)
-        if is_traced(tied) or tied:
-            # Half the rows share one value, so the distances of the rest from it set the scale.
-            distances = abs(column - median)
-            rest = xp.where(distances > rounding * abs(median), sample.shares, 0)
-            mass = constant(rest.sum())
-            rest = xp.where(mass > 0, rest / xp.where(mass > 0, mass, 1), sample.shares)
-            typical = quantiles(distances, _QUARTILES[1:2], rest, xp.maximum(sample.size * mass, 1))
-            width = xp.where(tied, 2 * typical[0], width)
-        return median, xp.where(width > 0, xp.minimum(deviation, width / _NORMAL_IQR), deviation)
+    def from_the_rest() -> Array:
+        # Half the rows share one value, so the distances of the others from it set the scale.
+        distances = abs(columns - median[:, None])
+        rest = xp.where(distances > rounding[:, None], sample.shares, 0)
+        rest = xp.where(rest.any(axis=1, keepdims=True), rest, sample.shares)
+        mass = rest.sum(axis=1, keepdims=True)
+        (typical,) = quantiles(distances, (0.5,), rest / mass, xp.maximum(sample.size * mass, 1))
+        return xp.where(tied, 2 * typical.astype(widths.dtype), widths)
 
-    if xp is np:
-        return tuple(np.array([scale(column) for column in np.ascontiguousarray(points.T)]).T)
-    return jax.vmap(scale, 1)(points)
+    widths = if_any(tied, from_the_rest, widths)
+    return median, xp.where(widths > 0, xp.minimum(deviations, widths / _NORMAL_IQR), deviations)
 
 
-def _root(sample: Sample, shares: Array, points: Array = None) -> Array:
-    """The Cholesky factor of a weighted covariance, if that is regular beyond rounding."""
-    points = _widened(sample.points) if points is None else points
-    units, matrix = spread(points, shares)
-    xp, dim = namespace(matrix), len(matrix)
-    widths = xp.sqrt(xp.diagonal(matrix))
+def _deviations(units: Array, matrix: Array, sample: Sample) -> Array:
+    """The standard deviations in a `spread`, none of which may be zero."""
+    xp = namespace(matrix)
+    widths = units * xp.sqrt(matrix.diagonal())
     if xp is np and not widths.all():
-        raise _singular(sample, "a column is constant")
+        raise _singular(sample, f"column {widths.argmin()} is constant")
+    return xp.where(widths > 0, widths, xp.nan)
+
+
+def _factorise(columns: Array, shares: Array, sample: Sample) -> tuple[Array, Array]:
+    """Standard deviations and the correlation's Cholesky factor, if regular beyond rounding."""
+    units, matrix = spread(columns, shares)
+    xp, dim, widths = namespace(matrix), len(matrix), _deviations(units, matrix, sample)
     if dim == 1:
-        return xp.where(widths > 0, units * widths, xp.nan)[:, None]
-    correlation = matrix / xp.outer(widths, widths)
+        return widths, np.ones((1, 1), widths.dtype)
+    correlation = matrix * (units / widths) * (units / widths)[:, None]
     # Rounding the data thickens a flat subspace, the more so the further it lies from zero.
-    level = abs(matmul(shares, points)) / (units * widths) + 1
-    noise = xp.minimum(((np.finfo(sample.points.dtype).eps * level) ** 2).sum(), 1e-4)
-    floor = noise + 16 * dim * np.finfo(matrix.dtype).eps
+    noise = np.finfo(sample.points.dtype).eps * (abs(matmul(columns, shares)) / widths + 1)
+    floor = xp.minimum((noise * noise).sum(), 1e-4) + 16 * dim * np.finfo(matrix.dtype).eps
     regular = xp.linalg.eigvalsh(constant(correlation))[0] > floor
     if xp is np and not regular:
         raise _singular(sample, "the rows lie on a line or plane, to within rounding")
-    return xp.linalg.cholesky(correlation) * xp.where(regular, units * widths, xp.nan)[:, None]
+    return xp.where(regular, widths, xp.nan), xp.linalg.cholesky(correlation)
 
 
 def _singular(sample: Sample, cause: str) -> SingularDataError:

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxdens.boundary.arrays import is_jax, to_caller
+from jaxdens.boundary.arrays import fresh, is_jax, to_caller
 from jaxdens.boundary.checks import check_size
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
@@ -47,7 +48,7 @@ class Density(Pytree, ABC):
         points, shape = self._layout.read(x, "x")
         values = self._host._logpdf(points).reshape(shape)
         values = values if log else namespace(values).exp(values)
-        return to_caller(values, self._dtype, not isinstance(x, list | tuple) and is_jax(x))
+        return to_caller(values, self._dtype, isinstance(x, jax.Array))
 
     def _result(self, values: Array) -> Array:
         """A result in the kind of array that the density was built from."""
@@ -72,7 +73,7 @@ class ProperDensity(Density):
         ``seed`` is an int, a NumPy ``Generator`` or a JAX key. Under ``jit`` pass a key: any other
         seed is drawn from once, when the function is traced.
         """
-        draws = self._host._sample(check_size(n, "n"), read_seed(seed))
+        draws = fresh(self._host)._sample(check_size(n, "n"), read_seed(seed))
         return self._result(self._layout.write(draws))
 
     def mean(self) -> Array:

@@ -1,9 +1,9 @@
 """Kernel density estimation."""
 
 from functools import cached_property
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -97,6 +97,9 @@ class KDE(ProperDensity):
         else:
             root = read_bandwidth(bandwidth, self.dim)
         root = roots.symmetric_root(root) if self._profile.product else root
+        if is_traced(sample.points, sample.shares):
+            # Everything depends on the root, so a NaN here reaches all values and derivatives.
+            root *= jnp.where(jnp.isfinite(sample.points).all() & (sample.size > 0), 1, jnp.nan)
         origin = choose_origin(sample, roots.axis_units(root), self._dtype)
         # The subtraction also copies, so a later write by the caller changes nothing here.
         leaves = sample.points - origin, origin, sample.shares, sample.counts, sample.size, root
@@ -148,13 +151,13 @@ class KDE(ProperDensity):
     def _sum(self) -> KernelSum:
         return KernelSum(self._points, self._shares, self._root, self._profile, self._dtype)
 
-    @property
+    @cached_property
     def _log_peak(self) -> Array:
         """The log density of one kernel at its own centre."""
         return -roots.log_volume(self._root, self.dim) - kernels.log_mass(self._profile, self.dim)
 
     def _logpdf(self, points: Array) -> Array:
-        return self._sum(points - self._origin) + self._log_peak
+        return self._sum(points - self._origin.copy()) + self._log_peak
 
     def _loo_logpdf(self) -> Array:
         shares, counts = self._shares, self._counts
@@ -177,13 +180,13 @@ class KDE(ProperDensity):
         return namespace(rows, self._points).asarray(self._points)[rows] + noise + self._origin
 
     def _mean(self) -> Array:
-        return moments.deviations(self._points, self._shares)[0] + self._origin
+        return moments.deviations(self._points.T, self._shares)[0] + self._origin
 
     def _cov(self) -> Array:
-        units, matrix = moments.spread(self._points, self._shares)
+        units, matrix = moments.spread(self._points.T, self._shares)
         kernel = kernels.variance(self._profile, self.dim) * self._matrix()
         return matrix * units * units[:, None] + kernel
 
-    def _matrix(self) -> Any:
+    def _matrix(self) -> Array:
         transposed = roots.stretch(np.eye(self.dim), self._root)
         return roots.stretch(transposed.T, self._root)

@@ -1,53 +1,63 @@
-"""Weighted summaries of a sample, for NumPy arrays and tracers alike."""
+"""Weighted summaries of a sample, for NumPy arrays and tracers alike.
+
+Data come as ``(d, n)`` columns, since NumPy is slow along an axis of a few elements.
+"""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxdens.engine.arrays import Array, constant, matmul, namespace, power_of_two
 
 
-def deviations(points: Array, shares: Array) -> tuple[Array, Array]:
-    """The weighted mean of ``(n, d)`` points, and their offsets from it."""
+def deviations(columns: Array, shares: Array) -> tuple[Array, Array]:
+    """The weighted means, and the offsets from them."""
     # Starting from a row of the data keeps the offsets of a constant column at exactly zero.
-    xp = namespace(points, shares)
-    start = constant(xp.asarray(points)[xp.argmax(shares)])
-    offsets = points - start
-    shift = matmul(shares, offsets)
-    return start + shift, offsets - shift
+    start = constant(namespace(columns, shares).asarray(columns)[:, shares.argmax()])
+    offsets = columns - start[:, None]
+    shift = matmul(offsets, shares)
+    return start + shift, offsets - shift[:, None]
 
 
-def spread(points: Array, shares: Array) -> tuple[Array, Array]:
+def spread(columns: Array, shares: Array) -> tuple[Array, Array]:
     """``(units, matrix)``, where the weighted covariance is ``matrix * outer(units, units)``.
 
-    The divisor is the total weight. The units keep every square in range.
+    The divisor is the total weight. The units keep every product in range.
     """
-    xp = namespace(points, shares)
-    offsets = deviations(points, shares)[1].T
-    if xp is np:
-        offsets = np.ascontiguousarray(offsets)  # NumPy is slow along an axis of a few elements.
-    units = power_of_two((abs(offsets) * xp.sqrt(constant(shares))).max(axis=1))
+    offsets = deviations(columns, shares)[1]
+    units = power_of_two((abs(offsets) * constant(shares) ** 0.5).max(axis=1))
     offsets = offsets / units[:, None]
     return units, matmul(offsets * shares, offsets.T)
 
 
-def quantiles(values: Array, levels: Array, shares: Array = None, size: Array = None) -> Array:
-    """Quantiles of ``(n,)`` values with optional shares and their effective size.
+def quantiles(
+    columns: Array, levels: Sequence[float], shares: Array = None, size: Array = None
+) -> list[Array]:
+    """For each level, the columns' quantiles, with optional shares and their effective size.
 
-    Each is the mean of the inverse cdf over a window of mass ``1 / size``. For equal weights, and
-    for counts, that is NumPy's default quantile of the repeated values.
+    A quantile is the mean of the inverse cdf over a window of mass ``1 / size``. For equal weights,
+    and for counts, that is NumPy's default quantile of the repeated values.
     """
-    xp = namespace(values, shares, size)
+    xp = namespace(columns, shares, size)
     if shares is None:
-        ordered, places = xp.sort(values), levels * (len(values) - 1)
-        below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-        return below + (above - below) * (places % 1).astype(values.dtype)
-    order = xp.argsort(values)
-    ordered, mass = xp.asarray(values)[order], xp.cumsum(xp.asarray(shares)[order])
+        ordered, places = xp.sort(columns), [level * (columns.shape[1] - 1) for level in levels]
+        ends = [(ordered[:, math.floor(k)], ordered[:, math.ceil(k)], k % 1) for k in places]
+        return [below + (above - below) * part for below, above, part in ends]
+
+    order, axes = xp.argsort(columns), np.arange(len(columns))[:, None]
+    ordered = xp.asarray(columns)[axes, order]
+    mass = xp.broadcast_to(shares, columns.shape)[axes, order].cumsum(axis=1)
     # The floor keeps the window wider than the rounding of the running total.
     width = xp.maximum(1 / size, 64 * np.finfo(mass.dtype).eps)
-    low = (levels * (1 - width))[:, None]
-    parts = xp.diff(xp.minimum(xp.maximum(mass - low, 0), width), prepend=0)
-    start = constant(ordered[xp.argmax(parts, axis=1)])
-    return start + (parts * (ordered - start[:, None])).sum(axis=1) / parts.sum(axis=1)
+
+    def window_mean(level: float) -> Array:
+        inside = xp.minimum(xp.maximum(mass - level * (1 - width), 0), width)
+        parts = xp.diff(inside, prepend=0)
+        start = constant(ordered[axes, parts.argmax(axis=1)[:, None]])
+        return start[:, 0] + (parts * (ordered - start)).sum(axis=1) / inside[:, -1]
+
+    return [window_mean(level) for level in levels]
 
 
 def choose(shares: Array, uniforms: Array) -> Array:

@@ -17,7 +17,10 @@ Array: TypeAlias = Any
 
 def namespace(*arrays: Array) -> Any:
     """``jax.numpy`` if any of the arrays belongs to JAX, else ``numpy``."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if not isinstance(array, np.ndarray) and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def is_traced(*trees: Any) -> bool:
@@ -49,8 +52,7 @@ def pad_rows(array: Array, rows: int) -> Array:
 def power_of_two(size: Array) -> Array:
     """The power of two just above ``size``. Dividing by it changes units with no rounding."""
     xp = namespace(size)
-    size = constant(size)
-    return xp.ldexp(xp.ones_like(size), xp.frexp(size)[1])
+    return xp.ldexp(np.ones((), size.dtype), xp.frexp(constant(size))[1])
 
 
 def middle(points: Array) -> Array:

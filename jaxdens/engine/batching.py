@@ -25,17 +25,30 @@ def _any_in_batch(size: int, batched: list[bool], flags: Array) -> tuple[Array, 
     return any_at_all(flags), False
 
 
-def merge_batches(function: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Array]:
-    """Make ``vmap`` of ``function(queries, shared)`` over queries one call with more queries."""
+def if_any(flags: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
+    """``compute()`` if any flag is set. It must be right, if slower, when none is."""
+    if isinstance(flags, jax.Array):
+        return lax.cond(any_at_all(flags), compute, lambda: otherwise)
+    return compute() if flags.any() else otherwise
+
+
+def merge_batches(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Make ``vmap`` of ``function(queries, shared)`` over queries one call with more queries.
+
+    Otherwise each query would be given a whole tile. The result has no reverse derivative.
+    """
     merged = custom_vmap(function)
 
     @merged.def_vmap
-    def rule(size: int, batched: list[Any], queries: Any, shared: Any) -> tuple[Array, bool]:
+    def rule(size: int, batched: list[Any], queries: Any, shared: Any) -> tuple[Any, Any]:
         if all(jax.tree.leaves(batched[0])) and not any(jax.tree.leaves(batched[1])):
-            flat = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), queries)
-            return merged(flat, shared).reshape(jax.tree.leaves(queries)[0].shape[:2]), True
-        axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-        return jax.vmap(function, axes)(queries, shared), True
+            shape = jax.tree.leaves(queries)[0].shape[:2]
+            flat = merged(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), queries), shared)
+            results = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), flat)
+        else:
+            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+            results = jax.vmap(function, axes)(queries, shared)
+        return results, jax.tree.map(lambda _: True, results)
 
     return merged
 
@@ -49,4 +62,4 @@ def fill_gaps(values: Array, method: Callable[[Any, Array], Array], queries: Any
         chosen = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), queries)
         return values.at[rows].set(method(chosen, gaps.sum()), mode="drop")
 
-    return lax.cond(any_at_all(gaps), fill, lambda: values)
+    return if_any(gaps, fill, values)

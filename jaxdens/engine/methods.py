@@ -50,6 +50,7 @@ class Method(NamedTuple):
     whitened: bool
     shifted: bool
     derivative: bool = False
+    merged: bool = True  # Any `vmap` over the queries has been merged into them.
 
     def __call__(self, queries: Queries, sources: Sources, used: Used) -> Array:
         rows, points, metric = sources.rows, queries.points, sources.metric
@@ -67,7 +68,9 @@ class Method(NamedTuple):
             len(rows.points),
             products=products,
             stored=not products and (np.ndim(metric) == 2 or points.shape[1] > plans.UNROLLED_DIM),
+            shifted=self.shifted,
             derivative=self.derivative,
+            merged=self.merged,
             padded=used.sources is not None,
         )
         add_up = self._shifted_sum if self.shifted else self._plain_sum

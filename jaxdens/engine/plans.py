@@ -14,7 +14,7 @@ from jaxdens.engine.arrays import Array
 from jaxdens.engine.elementary import polynomial_exp
 
 # From this many dimensions, Gaussian exponents come from a matrix product.
-PRODUCT_DIM = 17
+PRODUCT_DIM = 24
 
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
@@ -41,12 +41,13 @@ class Platform(NamedTuple):
     totals: int  # Bytes of running totals in a tile.
     queries: int  # The width of a tile when sources are plentiful.
     unroll: int
+    serial: int  # Up to this many pairs, waking a second thread costs more than it saves.
     call: int  # Pairs in one call from the host: about a tenth of a second in few dimensions.
     exp: Callable[[Array], Array]
 
 
-CPU = Platform(totals=2**18, queries=1024, unroll=8, call=2**28, exp=polynomial_exp)
-ACCELERATOR = Platform(totals=2**25, queries=2**14, unroll=32, call=2**36, exp=jnp.exp)
+CPU = Platform(totals=2**18, queries=1024, unroll=8, serial=2**18, call=2**28, exp=polynomial_exp)
+ACCELERATOR = Platform(totals=2**25, queries=2**14, unroll=32, serial=0, call=2**36, exp=jnp.exp)
 
 
 def get_platform(name: str) -> Platform:
@@ -65,7 +66,9 @@ def choose_tile(
     *,
     products: bool = False,
     stored: bool = False,
+    shifted: bool = False,
     derivative: bool = False,
+    merged: bool = True,
     padded: bool = False,
 ) -> Tile:
     """The tile for ``(m, d)`` queries against this many sources.
@@ -84,17 +87,19 @@ def choose_tile(
         unroll, width = 1, width // 2
     if stored:
         totals, width = max(1, totals * 8 // dim), width // 4
+    if shifted:
+        unroll = min(unroll, 4)  # This path is the exception, and compiles sooner so.
+    if padded and rows * sources <= platform.serial:
+        totals, width = 256, 128
     if padded:
-        rows, sources = max(rows // 4, min(rows, 16)), max(sources // 4, 1)
+        rows, sources = max(rows // 4, min(rows, 128)), max(sources // 4, 1)
 
     unroll = min(unroll, max(1, sources // 4))
     depth = -(-sources // unroll)
     lanes = max(1, totals // min(rows, width))
-    if derivative:
-        # Under `vmap` each query arrives alone, and the batch multiplies the tile unseen.
+    lanes = max(lanes, depth // 2048)  # Longer chains of additions drift in float32.
+    if not merged:
         lanes = min(lanes, platform.queries // 8)
-    else:
-        lanes = max(lanes, depth // 2048)  # Longer chains of additions drift in float32.
     lanes = _even_part(depth, lanes)
     return Tile(_even_part(rows, max(16, totals // lanes), multiple=16), lanes, unroll)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, namespace
@@ -55,8 +56,8 @@ def kernel_logsumexp(
     Examples
     --------
     >>> import jax.numpy as jnp
-    >>> float(kernel_logsumexp(jnp.array([[40.0]]), jnp.zeros((1, 1))).round(3)[0])
-    -800.0
+    >>> kernel_logsumexp(jnp.array([[40.0]]), jnp.zeros((1, 1)))
+    Array([-800.], dtype=float32)
     """
     dtype = jnp.promote_types(jnp.result_type(queries, data, float), jnp.float32)
     weights = jnp.ones(len(data), dtype) if weights is None else weights.astype(dtype)
@@ -93,12 +94,54 @@ def _log_sums(profile: Profile, queries: Queries, sources: Sources) -> Array:
     return merge_batches(partial(_per_platform, _values, profile))(queries, sources)
 
 
-@_log_sums.defjvp
+@partial(_log_sums.defjvp, symbolic_zeros=True)
 def _log_sums_jvp(profile: Profile, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return jax.jvp(partial(_per_platform, _differentiable, profile), primals, tangents)
+    if all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
+        # Each value depends on its own query alone, so these slopes can be batched as values are.
+        values, slopes = _with_slopes(profile, *primals)
+        return values, (slopes * tangents[0].points).sum(axis=1)
+    return _partial_jvp(partial(_per_platform, _differentiable, profile), primals, tangents)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_slopes(profile: Profile, queries: Queries, sources: Sources) -> tuple[Array, Array]:
+    return merge_batches(partial(_slopes, profile, merged=True))(queries, sources)
+
+
+@partial(_with_slopes.defjvp, symbolic_zeros=True)
+def _with_slopes_jvp(profile: Profile, primals: Any, tangents: Any) -> Any:
+    return _partial_jvp(partial(_slopes, profile, merged=False), primals, tangents)
 
 
 log_sums = jax.jit(_log_sums, static_argnums=0)
+
+
+def _partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+    """`jax.jvp` that leaves the arguments whose tangents are known to be zero out of it."""
+    leaves, tree = jax.tree.flatten(primals)
+    moving = {
+        k: tangent
+        for k, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, SymbolicZero)
+    }
+
+    def of_moving(chosen: dict[int, Array]) -> Any:
+        return function(*tree.unflatten(chosen.get(k, leaf) for k, leaf in enumerate(leaves)))
+
+    return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))
+
+
+def _slopes(
+    profile: Profile, queries: Queries, sources: Sources, merged: bool
+) -> tuple[Array, Array]:
+    """The values, and the gradient of each in its own query."""
+
+    def at(points: Array) -> Array:
+        add_up = partial(_differentiable, merged=merged)
+        return _per_platform(add_up, profile, queries._replace(points=points), sources)
+
+    values, back = jax.vjp(at, queries.points)
+    return values, back(jnp.ones_like(values))[0]
 
 
 def _per_platform(
@@ -125,12 +168,16 @@ def _on_leading(method: Method, sources: Sources, queries: Queries, count: Array
 
 
 def _differentiable(
-    profile: Profile, platform: plans.Platform, queries: Queries, sources: Sources
+    profile: Profile,
+    platform: plans.Platform,
+    queries: Queries,
+    sources: Sources,
+    merged: bool = False,
 ) -> Array:
     """The same values by loops of fixed length, which reverse mode needs."""
 
     def add_up(whitened: bool) -> Array:
-        method = Method(profile, platform, whitened, shifted=True, derivative=True)
+        method = Method(profile, platform, whitened, shifted=True, derivative=True, merged=merged)
         return method(queries, sources, Used())
 
     if sources.centre is None:
