@@ -19,7 +19,7 @@ def is_jax(*trees: Any) -> bool:
 
 
 def on_host(array: Array) -> Array:
-    return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
+    return array if is_traced(array) else np.asarray(array)
 
 
 def fresh(tree: Any) -> Any:
@@ -39,7 +39,7 @@ def to_jax(tree: Any) -> Any:
 
 def to_caller(result: Array, dtype: DTypeLike, as_jax: bool) -> Array:
     """A result in the caller's kind of array. A NumPy result of shape ``()`` becomes a scalar."""
-    if isinstance(result, jax.core.Tracer):
+    if is_traced(result):
         return result.astype(jax.dtypes.canonicalize_dtype(dtype))
     result = np.array(result, dtype)
     return to_jax(result) if as_jax else result[()]
@@ -57,7 +57,7 @@ def as_floats(value: Any, name: str) -> Array:
         raise ValueError(f"{name} has rows of different lengths; make it rectangular") from error
     if array.dtype == object:
         array = _from_objects(value, array, name)
-    floating = jnp.issubdtype(array.dtype, jnp.floating)
+    floating = array.dtype.kind == "f" or jnp.issubdtype(array.dtype, jnp.floating)
     if not floating and array.dtype.kind not in "biu":
         remedy = {
             "c": "pass the real and imaginary parts as two columns",
@@ -66,7 +66,7 @@ def as_floats(value: Any, name: str) -> Array:
         }.get(array.dtype.kind, "convert it to numbers first")
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
     dtype: DTypeLike = np.float32 if floating and array.dtype.itemsize <= 4 else np.float64
-    if isinstance(array, jax.core.Tracer):
+    if is_traced(array):
         return array.astype(jax.dtypes.canonicalize_dtype(dtype))
     array = array.astype(dtype, copy=False)
     return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
@@ -74,7 +74,7 @@ def as_floats(value: Any, name: str) -> Array:
 
 def _holds_tracer(values: list[Any] | tuple[Any, ...]) -> bool:
     # Searching a long list of plain numbers would take longer than converting it.
-    return is_traced(values[:256])
+    return is_traced(*jax.tree.leaves(values[:256]))
 
 
 def _from_objects(value: Any, array: Array, name: str) -> Array:

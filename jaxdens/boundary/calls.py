@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxdens.engine.arrays import Array, pad_rows
 from jaxdens.engine.tiling import Used
 
 PROGRESS_DELAY = 2.0  # Seconds.
+_SMALLEST = 256
 
 # `method(queries, sources, used)` gives one value a query, or NaN to pass it to the next method.
 Method = Callable[..., Array]
@@ -34,14 +36,16 @@ def platform() -> plans.Platform:
 
 def bucket(rows: int, dim: int) -> int:
     """The padded length for this many rows. Steps are coarse, since padding is not computed."""
-    size = 256
+    size = _SMALLEST
     while size < rows:
         size *= 4 if size * dim < 2**19 else 2
     return size
 
 
-def pad(tree: Any, rows: int) -> Any:
-    return jax.tree.map(partial(pad_rows, rows=rows), tree)
+def pad(arrays: Any, rows: int, start: int = 0) -> Any:
+    """So many rows of each array in a named tuple, filled out with zeros."""
+    end = start + rows
+    return arrays._make([a if a is None else pad_rows(a[start:end], rows) for a in arrays])
 
 
 def to_device(tree: Any) -> Any:
@@ -53,15 +57,16 @@ def to_device(tree: Any) -> Any:
 def run(methods: Sequence[Method], queries: Any, sources: Any, count: int) -> Array:
     """One value for each query, against padded ``sources`` that have ``count`` real rows.
 
-    The first leaf of ``queries`` is an ``(m, d)`` array. A later method is compiled only when an
-    earlier one leaves it some query.
+    ``queries`` is a named tuple that starts with an ``(m, d)`` array. A later method is compiled
+    only when an earlier one leaves it some query.
     """
     values = _run_in_chunks(methods[0], queries, sources, count)
     for method in methods[1:]:
         gaps = np.isnan(values)
         if not gaps.any():
             break
-        values[gaps] = _run_in_chunks(method, _rows(queries, gaps), sources, count)
+        rest = jax.tree.map(itemgetter(gaps), queries)
+        values[gaps] = _run_in_chunks(method, rest, sources, count)
     return values
 
 
@@ -72,22 +77,17 @@ def _call(method: Method, queries: Any, sources: Any, used: Array) -> Array:
 
 def _run_in_chunks(method: Method, queries: Any, sources: Any, count: int) -> Array:
     """Python regains control between chunks, which is what lets Ctrl-C through."""
-    points = jax.tree.leaves(queries)[0]
-    total, dim = points.shape
-    most = bucket(plans.rows_per_call(platform(), count, dim) // 2, dim)
-    size = 8 if total <= 8 else min(bucket(total, dim), most)
-    values = np.empty(total, points.dtype)
+    total, dim = queries[0].shape
+    size = 8 if total <= 8 else bucket(total, dim)
+    if size > _SMALLEST:
+        size = min(size, bucket(plans.rows_per_call(platform(), count, dim) // 2, dim))
+    values = np.empty(total, queries[0].dtype)
     with host_scope():
         for start in _with_progress(range(0, total, size)):
-            rows = slice(start, min(start + size, total))
-            used = np.array([rows.stop - start, count])
-            result = _call(method, pad(_rows(queries, rows), size), sources, used)
-            values[rows] = np.asarray(result)[: used[0]]
+            rows = min(size, total - start)
+            result = _call(method, pad(queries, size, start), sources, np.array([rows, count]))
+            values[start : start + rows] = np.asarray(result)[:rows]
     return values
-
-
-def _rows(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def _with_progress(chunks: range) -> Iterable[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
 from jaxdens.engine.arrays import Array, is_traced
-from jaxdens.engine.methods import Queries, methods
+from jaxdens.engine.methods import Method, Queries, methods
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.sources import Frame, Sources, prepare
 from jaxdens.engine.sums import log_sums, sum_at
@@ -28,10 +28,10 @@ class KernelSum:
 
     def __call__(self, points: Array, skip: Array = None) -> Array:
         """The sums at ``(m, d)`` points, each without the source that ``skip`` names."""
-        if not is_traced(points, self._arrays):
+        if not is_traced(points, *self._arrays):
             return sum_at(points, skip, *self._padded, self._from_host)
         dtype = jax.dtypes.canonicalize_dtype(self._dtype)
-        if is_traced(self._arrays):
+        if is_traced(*self._arrays):
             sources, frame = self._prepare(dtype)
         else:
             if dtype not in self._unpadded:
@@ -52,6 +52,9 @@ class KernelSum:
         # Sending a few kilobytes with every call is quicker than placing them once.
         return calls.to_device(sources) if rows.points.size > 2048 else sources, frame
 
+    @cached_property
+    def _methods(self) -> list[Method]:
+        return methods(self._profile, calls.platform(), self._padded[0])
+
     def _from_host(self, queries: Queries, sources: Sources) -> Array:
-        ways = methods(self._profile, calls.platform(), sources)
-        return calls.run(ways, queries, sources, len(self._arrays[0]))
+        return calls.run(self._methods, queries, sources, len(self._arrays[0]))

@@ -77,7 +77,7 @@ def robust_root(sample: Sample) -> Array:
     # Scaling the axes unequally would tilt a narrow kernel off the ridge that it should follow, so
     # the stronger the correlations, the more the axes share one correction.
     corrections, freedom = xp.log(scales / widths), xp.diagonal(factor).prod()
-    corrections = freedom * corrections + (1 - freedom) * corrections.mean()
+    corrections = freedom * corrections + (1 - freedom) * corrections.sum() / len(scales)
     return factor * (widths * xp.exp(corrections))[:, None]
 
 

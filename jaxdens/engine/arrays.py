@@ -14,23 +14,25 @@ from jax import lax
 # A NumPy array, a JAX array or a tracer. The two libraries' stubs share no usable supertype.
 Array: TypeAlias = Any
 
+_NUMPY = (np.ndarray, np.generic)  # Much quicker to test for than `jax.Array`.
+
 
 def namespace(*arrays: Array) -> Any:
     """``jax.numpy`` if any of the arrays belongs to JAX, else ``numpy``."""
     for array in arrays:
-        if not isinstance(array, np.ndarray) and isinstance(array, jax.Array):
+        if not isinstance(array, _NUMPY) and isinstance(array, jax.Array):
             return jnp
     return np
 
 
-def is_traced(*trees: Any) -> bool:
-    """Whether any leaf's value is hidden by ``jit``, ``vmap`` or ``grad``."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+def is_traced(*arrays: Any) -> bool:
+    """Whether any of the values is hidden by ``jit``, ``vmap`` or ``grad``."""
+    return any(issubclass(type(array), jax.core.Tracer) for array in arrays)
 
 
 def constant(array: Array) -> Array:
     """The same values with no derivative."""
-    return lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+    return array if namespace(array) is np else lax.stop_gradient(array)
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -42,7 +44,7 @@ def matmul(left: Array, right: Array) -> Array:
 
 def pad_rows(array: Array, rows: int) -> Array:
     """A copy of ``array``, lengthened with zeros to ``rows`` rows."""
-    if isinstance(array, jax.Array):
+    if namespace(array) is jnp:
         return jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
     padded = np.zeros((rows, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array

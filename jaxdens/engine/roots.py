@@ -16,7 +16,7 @@ def log_volume(root: Array, dim: int) -> Array:
     """``log |H| / 2``; NaN or infinite if the root is not valid."""
     xp = namespace(root)
     if root.ndim < 2:
-        return xp.log(root).mean() * dim
+        return xp.log(root).sum() * (dim // root.size)
     units = axis_units(root)
     return xp.linalg.slogdet(root / units[:, None])[1] + xp.log(units).sum()
 

@@ -1,0 +1,98 @@
+"""Time jaxdens and its peers on one case, each in a fresh process, and compare their answers."""
+
+import importlib
+import importlib.util
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_WARM_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Contender:
+    """``setup(*inputs)`` is not timed. It returns the call that is, whose result is an array.
+
+    ``modules`` are imported first, and the contender is left out if one is not installed.
+    """
+
+    name: str
+    setup: Callable[..., Callable[[], Any]]
+    modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One job. The first contender is the one that the others are compared with.
+
+    Answers agree if they differ by at most ``tolerance`` times the largest value.
+    """
+
+    name: str
+    inputs: Callable[[], tuple[Any, ...]]
+    contenders: tuple[Contender, ...]
+    tolerance: float = 1e-10
+    pairs: int | None = None
+
+
+def run(case: Case) -> Iterator[dict[str, Any]]:
+    """One record for each installed contender."""
+    reference = None
+    for contender in case.contenders:
+        if not all(importlib.util.find_spec(name.split(".")[0]) for name in contender.modules):
+            continue
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            answer, record = process.submit(_measure, case, contender).result()
+        reference = reference or (answer, record["warm_s"])
+        error = float(abs(answer - reference[0]).max() / abs(reference[0]).max())
+        yield {
+            "case": case.name,
+            "contender": contender.name,
+            **record,
+            "ratio": record["warm_s"] / reference[1],
+            "pairs_per_s": case.pairs and case.pairs / record["warm_s"],
+            "error": error,
+            "agrees": error <= case.tolerance,
+        }
+
+
+def _measure(case: Case, contender: Contender) -> tuple[Any, dict[str, Any]]:
+    for name in contender.modules:
+        importlib.import_module(name)
+    inputs = case.inputs()
+    before = _peak_bytes()
+    call = contender.setup(*inputs)
+    times: list[float] = []
+    while len(times) < 3 or sum(times[1:]) < _WARM_SECONDS:
+        start = time.perf_counter()
+        answer = np.asarray(call())  # This waits for a device to finish.
+        times.append(time.perf_counter() - start)
+    return answer.astype(np.float64), {
+        "first_s": times[0],
+        "warm_s": min(times[1:]),
+        "peak_mib": (_peak_bytes() - before + _device_peak_bytes()) / 2**20,
+    }
+
+
+def _peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _device_peak_bytes() -> int:
+    jax = sys.modules.get("jax")
+    statistics = jax and jax.devices()[0].memory_stats()
+    return statistics["peak_bytes_in_use"] if statistics else 0
+
+
+def describe_device() -> dict[str, Any]:
+    import jax
+
+    return {"device": jax.devices()[0].device_kind}
