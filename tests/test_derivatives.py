@@ -8,12 +8,14 @@ from oracles import KERNELS, numerical_gradient
 
 import jaxdens as jd
 
+STEPS = np.array([-1e-4, 0, 1e-4])
+
 
 @pytest.mark.parametrize(
     ("kernel", "product", "dim", "form"),
     [
         ("gaussian", False, 2, "scalar"),
-        ("gaussian", False, 20, "axes"),
+        ("gaussian", False, 30, "axes"),
         ("exponential", False, 3, "matrix"),
         ("triangular", True, 2, "matrix"),
         ("epanechnikov", False, 40, "scalar"),
@@ -44,6 +46,26 @@ def test_both_modes_in_every_argument(x64, rng, kernel, product, dim, form):
     tangents = tuple(rng.normal(size=value.shape) for value in arguments)
     slope = jax.jit(lambda *both: jax.jvp(ours, *both)[1])(arguments, tangents)
     assert_allclose(slope, sum(map(np.vdot, gradients, tangents)), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dim", "form"),
+    [("gaussian", 2, "axes"), ("gaussian", 5, "scalar"), ("epanechnikov", 3, "matrix")],
+)
+def test_queries_or_bandwidth_alone(x64, rng, kernel, dim, form):
+    data, x = rng.normal(size=(40, dim)), 0.5 * rng.normal(size=(5, dim))
+    bandwidth = oracles.bandwidth_of(form, dim)
+    kde = jd.KDE(data, bandwidth, kernel=kernel)
+    expected = numerical_gradient(lambda x: oracles.logpdf(x, data, bandwidth, kernel).sum(), x)
+    assert_allclose(jax.jit(jax.vmap(jax.grad(kde.logpdf)))(x), expected, atol=1e-8)
+
+    def ours(scale):
+        return jax.vmap(jd.KDE(data, scale * bandwidth, kernel=kernel).logpdf)(x).sum()
+
+    below, at, above = (oracles.logpdf(x, data, s * bandwidth, kernel).sum() for s in 1 + STEPS)
+    slope, curvature = jax.jit(jax.value_and_grad(jax.grad(ours)))(1.0)
+    assert_allclose(slope, (above - below) / 2e-4, rtol=1e-6)
+    assert_allclose(curvature, (above - 2 * at + below) / 1e-8, rtol=1e-5)
 
 
 def test_gradient_and_hessian_at_a_datum(jax_dtype):

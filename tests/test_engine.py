@@ -37,7 +37,7 @@ def test_tiles_do_not_change_a_reduction(tile, used):
 
 
 @pytest.mark.parametrize("platform", [plans.CPU, plans.ACCELERATOR], ids=["cpu", "accelerator"])
-@pytest.mark.parametrize("dim", [2, 20])
+@pytest.mark.parametrize("dim", [2, 30])
 def test_every_method_of_every_plan_agrees(x64, rng, platform, dim):
     data, matrix = rng.normal(size=(300, dim)), oracles.bandwidth_of("matrix", dim)
     profile, root = PROFILES["gaussian"], np.linalg.cholesky(matrix)
@@ -78,7 +78,7 @@ def test_lowers_for_accelerators_with_full_precision_products(platform):
     def total(data):
         return jd.KDE(data, "scott").logpdf(data).sum()
 
-    traced = jax.jit(lambda x: (total(x), jax.grad(total)(x))).trace(jnp.zeros((500, 20)))
+    traced = jax.jit(lambda x: (total(x), jax.grad(total)(x))).trace(jnp.zeros((500, 30)))
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products

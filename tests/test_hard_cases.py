@@ -99,7 +99,7 @@ def test_tight_clusters_far_apart(rng, dim, form, dtype, gap):
     assert_allclose(jd.KDE(data, bandwidth).logpdf(x), expected, atol=400 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("dim", [1, 2, 20])
+@pytest.mark.parametrize("dim", [1, 2, 30])
 def test_a_fill_value_among_float32_data(rng, dim):
     data = rng.normal(size=(200, dim)).astype(np.float32)
     data[7] = 9.97e36

@@ -68,7 +68,7 @@ def test_bandwidth_reads_back(rng, bandwidth):
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "triangular"])
-@pytest.mark.parametrize(("dim", "form"), [(1, "scalar"), (2, "matrix"), (20, "axes")])
+@pytest.mark.parametrize(("dim", "form"), [(1, "scalar"), (2, "matrix"), (30, "axes")])
 def test_leave_one_out(rng, kernel, dim, form):
     data, weights = rng.normal(size=(300, dim)), rng.uniform(size=300)
     data[1], data[2], weights[3] = data[0], 500, 0  # A tie, a lone point and an omitted row.

@@ -9,10 +9,11 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
 from jaxdens.engine.arrays import Array, is_traced
+from jaxdens.engine.derivatives import log_sums
 from jaxdens.engine.methods import Method, Queries, methods
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.sources import Frame, Sources, prepare
-from jaxdens.engine.sums import log_sums, sum_at
+from jaxdens.engine.sums import sum_at
 
 
 class KernelSum:

@@ -37,9 +37,12 @@ def constant(array: Array) -> Array:
 
 def matmul(left: Array, right: Array) -> Array:
     """A matrix product at full precision, which GPUs and TPUs do not give by default."""
-    if namespace(left, right) is np:
-        return left @ right
-    return jnp.matmul(left, right, precision="highest")
+    if namespace(left, right) is jnp:
+        return jnp.matmul(left, right, precision="highest")
+    if 2**13 < left.size * right.size // len(right) < 2**25:
+        # BLAS would wake threads that go on spinning, on the cores that XLA is about to need.
+        return np.einsum("ij,j...->i..." if left.ndim == 2 else "j,j...->...", left, right)
+    return left @ right
 
 
 def pad_rows(array: Array, rows: int) -> Array:

@@ -5,9 +5,10 @@ those. The last answers all of them.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -49,8 +50,8 @@ class Method(NamedTuple):
     platform: plans.Platform
     whitened: bool
     shifted: bool
-    derivative: bool = False
-    merged: bool = True  # Any `vmap` over the queries has been merged into them.
+    reverse: bool = False  # Tile for a reverse derivative.
+    checked: bool = True  # Give NaN where whitening loses digits.
 
     def __call__(self, queries: Queries, sources: Sources, used: Used) -> Array:
         rows, points, metric = sources.rows, queries.points, sources.metric
@@ -67,15 +68,14 @@ class Method(NamedTuple):
             points,
             len(rows.points),
             products=products,
-            stored=not products and (np.ndim(metric) == 2 or points.shape[1] > plans.UNROLLED_DIM),
+            turned=np.ndim(metric) == 2,
             shifted=self.shifted,
-            derivative=self.derivative,
-            merged=self.merged,
+            reverse=self.reverse,
             padded=used.sources is not None,
         )
         add_up = self._shifted_sum if self.shifted else self._plain_sum
         values = add_up(near, far, sources, metric, tile, used)
-        if not self.whitened or self.derivative:
+        if not (self.whitened and self.checked):
             return values
         # A sum far below one has lost as many digits by any method.
         depth = jnp.where(jnp.isfinite(values), abs(values), 0)
@@ -187,17 +187,29 @@ def _over_axes(
         x, y, metric = whiten(x - y, metric), jnp.zeros_like(y), None
     shared = metric is not None and metric.ndim == 0 and not profile.product
 
-    def axis(k: int | slice) -> Array:
-        squared = jnp.square(x[k] - y[k])
-        if limit is not None:
-            squared = jnp.where(squared < limit, squared, limit)
-        if metric is not None and not shared:
-            squared *= metric[k] if metric.ndim else metric
-        return shape(squared) if profile.product else squared
-
     multiply &= profile.product
+    combine = jnp.multiply if multiply else jnp.add
+
+    def over(x: Array, y: Array, scales: Array) -> Array:
+        def axis(k: int) -> Array:
+            squared = jnp.square(x[k] - y[k])
+            if limit is not None:
+                squared = jnp.where(squared < limit, squared, limit)
+            squared = squared if scales is None else squared * scales[k]
+            return shape(squared) if profile.product else squared
+
+        return reduce(combine, map(axis, range(len(x))))
+
+    def part(start: Array, size: int) -> Array:
+        cut = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+        return over(*jax.tree.map(partial(cut, allow_negative_indices=False), axes))
+
+    axes = x, y, None if metric is None or shared else jnp.broadcast_to(metric, x.shape)
+    size = plans.UNROLLED_DIM // 2
     if len(x) <= plans.UNROLLED_DIM:
-        total = reduce(jnp.multiply if multiply else jnp.add, map(axis, range(len(x))))
+        total = over(*axes)
     else:
-        total = (jnp.prod if multiply else jnp.sum)(axis(slice(None)))
+        head = (len(x) - 1) % size + 1
+        starts = jnp.arange(head, len(x), size)
+        total, _ = lax.scan(lambda t, k: (combine(t, part(k, size)), None), part(0, head), starts)
     return total if profile.product else shape(total * metric if shared else total)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxdens.engine.arrays import Array
 from jaxdens.engine.elementary import polynomial_exp
 
 # From this many dimensions, Gaussian exponents come from a matrix product.
 PRODUCT_DIM = 24
+REVERSE_PRODUCT_DIM = 4  # A reverse derivative stores its tiles anyway.
 
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
@@ -64,42 +64,41 @@ def choose_tile(
     queries: Array,
     sources: int,
     *,
-    products: bool = False,
-    stored: bool = False,
-    shifted: bool = False,
-    derivative: bool = False,
-    merged: bool = True,
-    padded: bool = False,
+    products: bool,
+    turned: bool,
+    shifted: bool,
+    reverse: bool,
+    padded: bool,
 ) -> Tile:
     """The tile for ``(m, d)`` queries against this many sources.
 
-    ``products``: the pairs come from a matrix product. ``stored``: each pair keeps a vector of
-    length d in memory. ``derivative``: the sum will be differentiated. ``padded``: up to three
-    quarters of either array are padding, which only a tile smaller than the array can skip.
+    ``products``: exponents come from a matrix product. ``turned``: each pair's difference is
+    multiplied by a matrix. ``shifted``: the careful method, which is the exception. ``reverse``:
+    the sum will be transposed. ``padded``: up to three quarters of either array are padding, which
+    only a tile smaller than the array can skip.
     """
     rows, dim = queries.shape
-    totals = platform.totals // np.dtype(queries.dtype).itemsize
-    unroll = max(1, min(platform.unroll, platform.unroll * 16 // dim))
-    width = platform.queries
+    totals, width = platform.totals // queries.dtype.itemsize, platform.queries
+    # Unrolling pays only while the tile is not stored. Less of it compiles sooner.
+    unroll = max(1, min(platform.unroll // (2 if shifted else 1), platform.unroll * 16 // dim))
     if products:
-        unroll, totals, width = min(4, platform.unroll), totals * 2, width // 2
-    if stored or derivative:
-        unroll, width = 1, width // 2
-    if stored:
-        totals, width = max(1, totals * 8 // dim), width // 4
-    if shifted:
-        unroll = min(unroll, 4)  # This path is the exception, and compiles sooner so.
-    if padded and rows * sources <= platform.serial:
-        totals, width = 256, 128
+        totals, unroll = platform.totals, 1
+    elif turned:
+        totals, width, unroll = max(1, totals * 8 // dim), width // 8, 1
+    elif reverse or dim > UNROLLED_DIM:
+        totals, unroll = totals * 2, 1
     if padded:
-        rows, sources = max(rows // 4, min(rows, 128)), max(sources // 4, 1)
+        if rows * sources <= platform.serial:
+            totals, width = 256, 128
+        rows, sources = max(rows // 4, min(rows, 128)), sources // 4
 
     unroll = min(unroll, max(1, sources // 4))
     depth = -(-sources // unroll)
-    lanes = max(1, totals // min(rows, width))
-    lanes = max(lanes, depth // 2048)  # Longer chains of additions drift in float32.
-    if not merged:
-        lanes = min(lanes, platform.queries // 8)
+    # More than a few thousand additions to one total drift in float32.
+    lanes = max(1, totals // min(rows, width), depth // 2048)
+    if reverse and rows == 1:
+        # Under `vmap` each query arrives alone, and the batch multiplies the tile unseen.
+        lanes = min(lanes, 64)
     lanes = _even_part(depth, lanes)
     return Tile(_even_part(rows, max(16, totals // lanes), multiple=16), lanes, unroll)
 

@@ -77,12 +77,16 @@ def prepare(
     columns = weights / largest, weights / scales, xp.log(scales) - xp.log(largest)
     rows = Rows(points, *(column.astype(dtype) for column in columns))
     products = profile.gaussian and points.shape[1] >= plans.PRODUCT_DIM
-    if root.ndim < 2 and not products:
-        return Sources(rows, metric), frame
+    sources = Sources(rows, metric)
+    return with_whitened(sources, products) if products or root.ndim == 2 else sources, frame
 
-    centre = middle(points)
-    limit = float(np.finfo(dtype).max) / 4
-    whitened = whiten(points - centre, metric)
+
+def with_whitened(sources: Sources, products: bool) -> Sources:
+    """The sources with their whitened points, and the norms that matrix products need."""
+    rows, metric = sources.rows, sources.metric
+    xp, centre = namespace(rows.points, metric), middle(rows.points)
+    limit = float(np.finfo(metric.dtype).max) / 4
+    whitened = whiten(rows.points - centre, metric)
     whitened = xp.where(abs(whitened) < limit, whitened, limit)
     half_norms = (whitened * whitened).sum(axis=1) / 2 if products else None
-    return Sources(rows._replace(whitened=whitened, half_norms=half_norms), metric, centre), frame
+    return Sources(rows._replace(whitened=whitened, half_norms=half_norms), metric, centre)

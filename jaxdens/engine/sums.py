@@ -2,21 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
-from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, namespace
-from jaxdens.engine.batching import any_at_all, fill_gaps, merge_batches
-from jaxdens.engine.methods import Method, Queries, loses_digits, methods
-from jaxdens.engine.profiles import Profile, get_profile
+from jaxdens.engine.derivatives import log_sums
+from jaxdens.engine.methods import Queries
+from jaxdens.engine.profiles import get_profile
 from jaxdens.engine.roots import root_of, symmetric_root
 from jaxdens.engine.sources import Frame, Sources, prepare
-from jaxdens.engine.tiling import Used
 
 
 @partial(jax.jit, static_argnames=("kernel", "product"))
@@ -78,6 +73,8 @@ def sum_at(
     """Run ``add_up`` on points in the caller's units, which may be infinite or NaN."""
     xp = namespace(points, *frame)
     dtype = sources.metric.dtype
+    if not len(points):
+        return xp.zeros(0, dtype)
     finite = xp.isfinite(points)
     if xp is not jnp and finite.all():
         return add_up(Queries(frame.place(points, dtype), skip), sources) + frame.log_weight
@@ -87,100 +84,3 @@ def sum_at(
     values = xp.where(finite.all(axis=1), values, xp.where(finite, 0, -abs(points)).sum(axis=1))
     # The factor is one, or NaN so that bad sources spoil the derivatives as well.
     return ((values + frame.log_weight) * (1 + 0 * frame.log_weight)).astype(dtype)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_sums(profile: Profile, queries: Queries, sources: Sources) -> Array:
-    return merge_batches(partial(_per_platform, _values, profile))(queries, sources)
-
-
-@partial(_log_sums.defjvp, symbolic_zeros=True)
-def _log_sums_jvp(profile: Profile, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    if all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
-        # Each value depends on its own query alone, so these slopes can be batched as values are.
-        values, slopes = _with_slopes(profile, *primals)
-        return values, (slopes * tangents[0].points).sum(axis=1)
-    return _partial_jvp(partial(_per_platform, _differentiable, profile), primals, tangents)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _with_slopes(profile: Profile, queries: Queries, sources: Sources) -> tuple[Array, Array]:
-    return merge_batches(partial(_slopes, profile, merged=True))(queries, sources)
-
-
-@partial(_with_slopes.defjvp, symbolic_zeros=True)
-def _with_slopes_jvp(profile: Profile, primals: Any, tangents: Any) -> Any:
-    return _partial_jvp(partial(_slopes, profile, merged=False), primals, tangents)
-
-
-log_sums = jax.jit(_log_sums, static_argnums=0)
-
-
-def _partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
-    """`jax.jvp` that leaves the arguments whose tangents are known to be zero out of it."""
-    leaves, tree = jax.tree.flatten(primals)
-    moving = {
-        k: tangent
-        for k, tangent in enumerate(jax.tree.leaves(tangents))
-        if not isinstance(tangent, SymbolicZero)
-    }
-
-    def of_moving(chosen: dict[int, Array]) -> Any:
-        return function(*tree.unflatten(chosen.get(k, leaf) for k, leaf in enumerate(leaves)))
-
-    return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))
-
-
-def _slopes(
-    profile: Profile, queries: Queries, sources: Sources, merged: bool
-) -> tuple[Array, Array]:
-    """The values, and the gradient of each in its own query."""
-
-    def at(points: Array) -> Array:
-        add_up = partial(_differentiable, merged=merged)
-        return _per_platform(add_up, profile, queries._replace(points=points), sources)
-
-    values, back = jax.vjp(at, queries.points)
-    return values, back(jnp.ones_like(values))[0]
-
-
-def _per_platform(
-    function: Callable[..., Array], profile: Profile, queries: Queries, sources: Sources
-) -> Array:
-    if not len(queries.points):
-        return jnp.zeros(0, queries.points.dtype)
-    cpu, default = (partial(function, profile, plan) for plan in (plans.CPU, plans.ACCELERATOR))
-    return lax.platform_dependent(queries, sources, cpu=cpu, default=default)
-
-
-def _values(
-    profile: Profile, platform: plans.Platform, queries: Queries, sources: Sources
-) -> Array:
-    first, *others = methods(profile, platform, sources)
-    values = first(queries, sources, Used())
-    for method in others:
-        values = fill_gaps(values, partial(_on_leading, method, sources), queries)
-    return values
-
-
-def _on_leading(method: Method, sources: Sources, queries: Queries, count: Array) -> Array:
-    return method(queries, sources, Used(queries=count))
-
-
-def _differentiable(
-    profile: Profile,
-    platform: plans.Platform,
-    queries: Queries,
-    sources: Sources,
-    merged: bool = False,
-) -> Array:
-    """The same values by loops of fixed length, which reverse mode needs."""
-
-    def add_up(whitened: bool) -> Array:
-        method = Method(profile, platform, whitened, shifted=True, derivative=True, merged=merged)
-        return method(queries, sources, Used())
-
-    if sources.centre is None:
-        return add_up(False)
-    unsafe = any_at_all(loses_digits(*lax.stop_gradient((queries, sources))))
-    return lax.cond(unsafe, partial(add_up, False), partial(add_up, True))

@@ -1,5 +1,6 @@
 """The one pairwise reduction: a formula for one pair, folded over all pairs a tile at a time."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import itemgetter
@@ -86,7 +87,7 @@ def _take(tree: Any, index: Array) -> Any:
 
 def _split(tree: Any, *shape: int) -> Any:
     """Reshape the rows of each leaf to ``(parts, *shape)``, filling the last part with zeros."""
-    size = reduce(int.__mul__, shape)
+    size = math.prod(shape)
 
     def split(leaf: Array) -> Array:
         parts = -(-len(leaf) // size)
