@@ -64,7 +64,7 @@ def main(picture="cities.png"):
     )
     axes.set_aspect("equal")
     axes.set_axis_off()
-    bar = figure.colorbar(mesh, axes.inset_axes((0.52, 0.1, 0.25, 0.02)), orientation="horizontal")
+    bar = figure.colorbar(mesh, axes.inset_axes((0.56, 0.07, 0.25, 0.02)), orientation="horizontal")
     bar.ax.tick_params(colors="white", which="both")
     bar.ax.set_title("people per km², in listed places (GeoNames)", color="white", size=9)
     figure.savefig(picture, dpi=110)
