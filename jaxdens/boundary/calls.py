@@ -15,7 +15,6 @@ from jaxdens.engine.arrays import Array, pad_rows
 from jaxdens.engine.tiling import Used
 
 PROGRESS_DELAY = 2.0  # Seconds.
-_SMALLEST = 256
 
 # `method(queries, sources, used)` gives one value a query, or NaN to pass it to the next method.
 Method = Callable[..., Array]
@@ -36,7 +35,7 @@ def platform() -> plans.Platform:
 
 def bucket(rows: int, dim: int) -> int:
     """The padded length for this many rows. Steps are coarse, since padding is not computed."""
-    size = _SMALLEST
+    size = 256
     while size < rows:
         size *= 4 if size * dim < 2**19 else 2
     return size
@@ -60,13 +59,14 @@ def run(methods: Sequence[Method], queries: Any, sources: Any, count: int) -> Ar
     ``queries`` is a named tuple that starts with an ``(m, d)`` array. A later method is compiled
     only when an earlier one leaves it some query.
     """
-    values = _run_in_chunks(methods[0], queries, sources, count)
+    most = plans.rows_per_call(platform(), count, queries[0].shape[1])
+    values = run_in_chunks(methods[0], queries, sources, most, count)
     for method in methods[1:]:
         gaps = np.isnan(values)
         if not gaps.any():
             break
         rest = jax.tree.map(itemgetter(gaps), queries)
-        values[gaps] = _run_in_chunks(method, rest, sources, count)
+        values[gaps] = run_in_chunks(method, rest, sources, most, count)
     return values
 
 
@@ -75,22 +75,20 @@ def _call(method: Method, queries: Any, sources: Any, used: Array) -> Array:
     return method(queries, sources, Used(*used))
 
 
-def _run_in_chunks(method: Method, queries: Any, sources: Any, count: int) -> Array:
-    """Python regains control between chunks, which is what lets Ctrl-C through."""
+def run_in_chunks(method: Method, queries: Any, sources: Any, most: int, count: int = 0) -> Array:
+    """One method, on about ``most`` queries a call. Ctrl-C gets through between calls."""
     total, dim = queries[0].shape
-    size = 8 if total <= 8 else bucket(total, dim)
-    if size > _SMALLEST:
-        size = min(size, bucket(plans.rows_per_call(platform(), count, dim) // 2, dim))
+    size = 8 if total <= 8 else bucket(min(total, most // 2), dim)
     values = np.empty(total, queries[0].dtype)
     with host_scope():
-        for start in _with_progress(range(0, total, size)):
+        for start in with_progress(range(0, total, size)):
             rows = min(size, total - start)
             result = _call(method, pad(queries, size, start), sources, np.array([rows, count]))
             values[start : start + rows] = np.asarray(result)[:rows]
     return values
 
 
-def _with_progress(chunks: range) -> Iterable[int]:
+def with_progress(chunks: range) -> Iterable[int]:
     if len(chunks) < 2 or not ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
         return chunks
     from tqdm import tqdm

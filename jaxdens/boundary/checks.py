@@ -1,13 +1,16 @@
 """Checks of single arguments. Values that a trace hides become NaN where they would be refused."""
 
+import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.engine.arrays import Array, is_traced, namespace
+
+MOST_NODES = 2**28
 
 
 def require(values: Array, good: Array, name: str, problem: str, remedy: str) -> Array:
@@ -39,6 +42,41 @@ def check_size(value: Any, name: str) -> int:
     if size < 0:
         raise ValueError(f"{name} must be zero or more, not {size}")
     return size
+
+
+def check_shape(value: Any, dim: int) -> tuple[int, ...]:
+    """The number of nodes on each axis of a grid."""
+    sizes = tuple(
+        check_size(size, "shape") for size in (value if np.ndim(value) else [value] * dim)
+    )
+    if len(sizes) != dim:
+        raise ValueError(f"shape has {len(sizes)} entries, but the density has {dim} dimensions")
+    if math.prod(sizes) > MOST_NODES:
+        raise ValueError(f"shape {sizes} has more than {MOST_NODES:,} nodes; pass a coarser one")
+    return sizes
+
+
+def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = None) -> Array:
+    """``(d, 2)`` ends, from one ``(low, high)`` or one per axis. ``default()`` fills in for None."""
+
+    def is_sequence(value: Any) -> bool:
+        return isinstance(value, list | tuple) or np.ndim(value) > 0
+
+    pairs = (
+        list(bounds) if is_sequence(bounds) and any(map(is_sequence, bounds)) else [bounds] * dim
+    )
+    pairs = [(None, None) if pair is None else pair for pair in pairs]
+    if len(pairs) != dim or not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
+        raise ValueError(f"bounds must be (low, high) or {dim} such pairs, not {bounds!r}")
+    if default and any(end is None for pair in pairs for end in pair):
+        pairs = [
+            [usual if end is None else end for end, usual in zip(*both, strict=True)]
+            for both in zip(pairs, default(), strict=True)
+        ]
+    box = as_floats([list(pair) for pair in pairs], "bounds")
+    box = box if is_traced(box) else box.astype(np.float64)
+    good = (abs(box) < np.inf) & (box[:, :1] < box[:, 1:])
+    return require(box, good, "bounds", "finite and increasing", "pass (low, high) for each axis")
 
 
 def check_tolerance(value: Any, name: str) -> float:

@@ -1,5 +1,6 @@
 """Kernel sums over fitted data, for known and traced values alike."""
 
+import math
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,29 +9,110 @@ import numpy as np
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.grids import Grid
+from jaxdens.boundary.tiles import Tiles
+from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced
 from jaxdens.engine.derivatives import log_sums
 from jaxdens.engine.methods import Method, Queries, methods
+from jaxdens.engine.planner import Planner
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.sources import Frame, Sources, prepare
 from jaxdens.engine.sums import sum_at
 
+_MOST_GRIDS = 64
+
 
 class KernelSum:
-    """``log sum_i w_i K(x - x_i)``, keeping the sources on the device from its first call."""
+    """``log sum_i w_i K(x - x_i)`` to within ``rtol``, by the cheapest means for each call.
+
+    The weights sum to one. What a call builds stays on the device for later ones.
+    """
 
     def __init__(
-        self, points: Array, weights: Array, root: Array, profile: Profile, dtype: np.dtype[Any]
+        self,
+        points: Array,
+        weights: Array,
+        root: Array,
+        profile: Profile,
+        dtype: np.dtype[Any],
+        rtol: float,
     ) -> None:
         self._arrays = points, weights, root
-        self._profile = profile
-        self._dtype = dtype
+        self._profile, self._dtype, self._rtol = profile, dtype, rtol
         self._unpadded: dict[Any, tuple[Sources, Frame]] = {}
+        self._grids: list[Grid] = []
 
-    def __call__(self, points: Array, skip: Array = None) -> Array:
-        """The sums at ``(m, d)`` points, each without the source that ``skip`` names."""
-        if not is_traced(points, *self._arrays):
-            return sum_at(points, skip, *self._padded, self._from_host)
+    def __call__(
+        self,
+        points: Array,
+        skip: Array = None,
+        least: float = -math.inf,
+        report: list[tuple[int, str]] | None = None,
+    ) -> Array:
+        """The sums at ``(m, d)`` points.
+
+        ``skip`` names, for each point, the source that lies there and is to be left out. Sums below
+        ``least`` may be given as any value below it. ``report`` receives how many points each
+        method answered.
+        """
+        if is_traced(points, *self._arrays):
+            return self._traced(points, skip)
+        report = [] if report is None else report
+        if len(points) * len(self._arrays[0]) < plans.PLANNED_PAIRS and not self._grids:
+            return self._exact(points, skip, report)
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            return self._planned(points, skip, least, report)
+
+    def _planned(
+        self, points: Array, skip: Array, least: float, report: list[tuple[int, str]]
+    ) -> Array:
+        """Grids answer what they can, and tiles or the plain sum take the rest."""
+        values, rows = np.empty(len(points)), np.arange(len(points))
+
+        def take(answers: Array, chosen: Array) -> None:
+            nonlocal points, skip, rows
+            values[rows if len(rows) < len(values) else slice(None)] = answers
+            left = np.flatnonzero(~chosen)
+            points, rows, skip = points[left], rows[left], None if skip is None else skip[left]
+
+        if not np.isfinite(points).all():  # These are infinitely far from all data, or NaN.
+            take(-abs(points).sum(axis=1), ~np.isfinite(points).all(axis=1))
+        used: list[Grid] = []
+        kept, ready = iter(self._grids), "_tiles" in vars(self)
+        while len(rows) and len(used) < 2 * _MOST_GRIDS:
+            grid = next(kept, None) or self._new_grid(points, used, ready)
+            if grid is None:
+                break
+            used.append(grid)
+            answers, before = grid(points, skip), len(rows)
+            take(answers, answers == answers)
+            report.append((before - len(rows), str(grid)))
+        if len(rows) and self._planner.prefers_tiles(points, ready):
+            report.append((len(rows), "nearby tiles only"))
+            values[rows] = self._tiles(points, skip, least)
+        elif len(rows):
+            values[rows] = self._exact(points, skip, report)
+        return values
+
+    def _new_grid(self, points: Array, used: list[Grid], ready: bool) -> Grid | None:
+        design = self._planner.next_grid(points, [grid.design for grid in used], ready)
+        if design is None:
+            return None
+        grids = [*self._grids, Grid(self._planner, design)][-_MOST_GRIDS:]
+        while sum(math.prod(grid.design.shape) for grid in grids) > 2 * plans.GRID_NODES:
+            del grids[0]
+        self._grids = grids
+        return grids[-1]
+
+    def _exact(self, points: Array, skip: Array, report: list[tuple[int, str]]) -> Array:
+        def add_up(queries: Queries, sources: Sources) -> Array:
+            return calls.run(self._methods, queries, sources, len(self._arrays[0]))
+
+        report.append((len(points), "the exact sum"))
+        return sum_at(points, skip, *self._padded, add_up)
+
+    def _traced(self, points: Array, skip: Array) -> Array:
         dtype = jax.dtypes.canonicalize_dtype(self._dtype)
         if is_traced(*self._arrays):
             sources, frame = self._prepare(dtype)
@@ -57,5 +139,10 @@ class KernelSum:
     def _methods(self) -> list[Method]:
         return methods(self._profile, calls.platform(), self._padded[0])
 
-    def _from_host(self, queries: Queries, sources: Sources) -> Array:
-        return calls.run(self._methods, queries, sources, len(self._arrays[0]))
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(*self._arrays, self._profile, self._rtol, calls.platform())
+
+    @cached_property
+    def _tiles(self) -> Tiles:
+        return Tiles(self._planner, *self._prepare(self._dtype))

@@ -210,7 +210,7 @@ class gaussian_kde:  # noqa: N801
 
     def _estimate(self, covariance: Floats) -> KDE:
         points = self.dataset.T.astype(np.float64)
-        return KDE(points, covariance, weights=self.weights, rtol=1e-10)
+        return KDE(points, covariance, weights=self.weights, rtol=5e-11)
 
     def _smoothed(self, covariance: Floats) -> KDE:
         """This estimate convolved with a normal density."""

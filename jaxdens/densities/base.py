@@ -1,6 +1,7 @@
 """The interface that every density shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,6 +29,10 @@ class Density(Pytree, ABC):
     @abstractmethod
     def _logpdf(self, points: Array) -> Array: ...
 
+    def _pdf(self, points: Array) -> Array:
+        values = self._logpdf(points)
+        return namespace(values).exp(values)
+
     @property
     def dim(self) -> int:
         """The number of dimensions."""
@@ -38,17 +43,15 @@ class Density(Pytree, ABC):
 
         In one dimension, points of any shape give that shape. A NaN point gives NaN.
         """
-        return self._evaluate(x, log=True)
+        return self._evaluate(self._host._logpdf, x)
 
     def pdf(self, x: ArrayLike) -> Array:
         """The density, with the shapes of `logpdf`."""
-        return self._evaluate(x, log=False)
+        return self._evaluate(self._host._pdf, x)
 
-    def _evaluate(self, x: ArrayLike, log: bool) -> Array:
+    def _evaluate(self, function: Callable[[Array], Array], x: ArrayLike) -> Array:
         points, shape = self._layout.read(x, "x")
-        values = self._host._logpdf(points).reshape(shape)
-        values = values if log else namespace(values).exp(values)
-        return to_caller(values, self._dtype, isinstance(x, jax.Array))
+        return to_caller(function(points).reshape(shape), self._dtype, isinstance(x, jax.Array))
 
     def _result(self, values: Array) -> Array:
         """A result in the kind of array that the density was built from."""

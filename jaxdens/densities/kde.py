@@ -1,14 +1,15 @@
 """Kernel density estimation."""
 
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import check_dtype, to_jax
-from jaxdens.boundary.checks import check_choice, check_tolerance
+from jaxdens.boundary.arrays import check_dtype, is_jax, to_jax
+from jaxdens.boundary.checks import check_choice, check_shape, check_tolerance, read_bounds
 from jaxdens.boundary.random import Random
 from jaxdens.boundary.samples import choose_origin, read_sample
 from jaxdens.boundary.sums import KernelSum
@@ -44,8 +45,8 @@ class KDE(ProperDensity):
     counts : (n,) array, optional
         How often each row occurred. The estimate is that of the repeated rows.
     rtol : float
-        The most that a density may differ, relatively, from the exact sum. Every sum is exact to
-        rounding, which meets any value.
+        The most that a density may differ, relatively, from the exact sum, rounding aside. It lets
+        large problems take a linear-time method. Zero always sums exactly.
     dtype : {"float32", "float64"}, optional
         The precision of the sums and results. The default is float32 for float32 data and float64
         otherwise. Data are centred and scaled before they are rounded.
@@ -132,6 +133,49 @@ class KDE(ProperDensity):
         """
         return self._result(self._host._loo_logpdf())
 
+    def grid(self, shape: Any, bounds: Any = None) -> tuple[tuple[Array, ...], Array]:
+        """The density on evenly spaced nodes, within ``rtol`` however coarse they are.
+
+        Parameters
+        ----------
+        shape : int or one int per axis
+        bounds : ``(low, high)`` or one pair per axis, optional
+            An end that is ``None`` lies three of the kernel's standard deviations past the data.
+
+        Returns
+        -------
+        axes : tuple of ``d`` arrays
+        values : array
+            ``values[i, j]`` is the density at ``(axes[0][i], axes[1][j])``.
+
+        Examples
+        --------
+        >>> (x,), values = KDE([0.0], bandwidth=1.0).grid(3)
+        >>> x, values.round(4)
+        (array([-3.,  0.,  3.]), array([0.0044, 0.3989, 0.0044]))
+        """
+        host, sizes = self._host, check_shape(shape, self.dim)
+        box = read_bounds(bounds, self.dim, host._extent)
+        xp = namespace(box)
+        axes = [xp.linspace(*ends, size) for ends, size in zip(box, sizes, strict=True)]
+        nodes = xp.stack(xp.meshgrid(*axes, indexing="ij", copy=True), axis=-1)
+        values = host._pdf(nodes.reshape(-1, self.dim)).reshape(sizes)
+        # The nodes are not rounded to the dtype, in which they might not be distinct.
+        return tuple(to_jax(axes) if is_jax(self) else axes), self._result(values)
+
+    def explain(self, x: ArrayLike) -> str:
+        """Evaluate `logpdf` at ``x``, and say which method answered how many of the points.
+
+        Examples
+        --------
+        >>> print(KDE([0.0, 1.0]).explain([0.5, 2.0]))
+        2 points by the exact sum
+        """
+        host, (points, _) = self._host, self._layout.read(x, "x")
+        report = [(len(points), "the exact sum")] if is_traced(points, self._root) else []
+        host._sum(points - host._origin, report=report)
+        return "\n".join(f"{count:,} points by {method}" for count, method in report if count)
+
     def __repr__(self) -> str:
         if not hasattr(self._points, "shape"):  # JAX prints trees whose leaves are placeholders.
             return f"KDE(kernel={self.kernel!r})"
@@ -149,7 +193,9 @@ class KDE(ProperDensity):
 
     @cached_property
     def _sum(self) -> KernelSum:
-        return KernelSum(self._points, self._shares, self._root, self._profile, self._dtype)
+        return KernelSum(
+            self._points, self._shares, self._root, self._profile, self._dtype, self.rtol
+        )
 
     @cached_property
     def _log_peak(self) -> Array:
@@ -158,6 +204,12 @@ class KDE(ProperDensity):
 
     def _logpdf(self, points: Array) -> Array:
         return self._sum(points - self._origin.copy()) + self._log_peak
+
+    def _pdf(self, points: Array) -> Array:
+        # Sums too small for the result's dtype need no work, which spares the empty parts of a map.
+        least = np.log(np.finfo(self._dtype).smallest_subnormal) - 1 - self._log_peak
+        values = self._sum(points - self._origin.copy(), least=least) + self._log_peak
+        return namespace(values).exp(values)
 
     def _loo_logpdf(self) -> Array:
         shares, counts = self._shares, self._counts
@@ -173,6 +225,16 @@ class KDE(ProperDensity):
         if not is_traced(remaining) and not remaining.all():
             raise ValueError("loo_logpdf needs two or more observations of positive weight")
         return values - namespace(remaining).log(remaining) + self._log_peak
+
+    def _extent(self) -> Array:
+        """``(d, 2)``: the range of the data, and three of the kernel's standard deviations."""
+        xp = namespace(self._points, self._shares, self._root)
+        columns = xp.where(self._shares > 0, self._points.T, xp.nan)
+        units = roots.axis_units(self._root)
+        scaled = roots.stretch(np.eye(self.dim), self._root) / units
+        margin = 3 * units * (kernels.variance(self._profile, self.dim) * (scaled**2).sum(0)) ** 0.5
+        ends = xp.nanmin(columns, axis=1) - margin, xp.nanmax(columns, axis=1) + margin
+        return (xp.stack(ends) + self._origin).T
 
     def _sample(self, n: int, random: Random) -> Array:
         rows = moments.choose(self._shares, random.random((n,)))

@@ -55,7 +55,9 @@ class Method(NamedTuple):
 
     def __call__(self, queries: Queries, sources: Sources, used: Used) -> Array:
         rows, points, metric = sources.rows, queries.points, sources.metric
-        numbers = None if queries.skip is None else jnp.arange(len(rows.points), dtype=np.int32)
+        numbers = rows.numbers
+        if numbers is None and queries.skip is not None:
+            numbers = jnp.arange(len(rows.points), dtype=np.int32)
         near, far = _End(points, None, queries.skip), _End(rows.points, None, numbers)
         products = self.whitened and rows.half_norms is not None
         if self.whitened:

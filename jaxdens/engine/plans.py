@@ -4,6 +4,7 @@ XLA's speed varies tenfold with the wording of a sum. The CPU figures were measu
 and 0.12.2; the accelerator's were chosen from compiled code alone.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,12 @@ REVERSE_PRODUCT_DIM = 4  # A reverse derivative stores its tiles anyway.
 
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
+
+PLANNED_PAIRS = 2**24  # Fewer than this are summed before a plan could pay for itself.
+SPATIAL_TILE = 128  # Points that share a bounding box.
+GRID_NODES = 2**24  # In one grid.
+GRID_BLOCK = 64  # The side of the matrices that a convolution multiplies by.
+GRID_CHUNK = 2**16  # Points spread or gathered in one call from the host.
 
 # XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -44,10 +51,30 @@ class Platform(NamedTuple):
     serial: int  # Up to this many pairs, waking a second thread costs more than it saves.
     call: int  # Pairs in one call from the host: about a tenth of a second in few dimensions.
     exp: Callable[[Array], Array]
+    pair_ns: float  # The time for one Gaussian pair in two dimensions.
+    grid_ns: float  # The time for one unit of the planner's grid costs.
 
 
-CPU = Platform(totals=2**18, queries=1024, unroll=8, serial=2**18, call=2**28, exp=polynomial_exp)
-ACCELERATOR = Platform(totals=2**25, queries=2**14, unroll=32, serial=0, call=2**36, exp=jnp.exp)
+CPU = Platform(
+    totals=2**18,
+    queries=1024,
+    unroll=8,
+    serial=2**18,
+    call=2**28,
+    exp=polynomial_exp,
+    pair_ns=0.4,
+    grid_ns=1.0,
+)
+ACCELERATOR = Platform(
+    totals=2**25,
+    queries=2**14,
+    unroll=32,
+    serial=0,
+    call=2**36,
+    exp=jnp.exp,
+    pair_ns=0.004,
+    grid_ns=0.03,
+)
 
 
 def get_platform(name: str) -> Platform:
@@ -57,6 +84,34 @@ def get_platform(name: str) -> Platform:
 def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
     """How many queries to send at once, so that calls are short and their buffers small."""
     return min(platform.call * 8 // (sources * (dim + 7)), platform.totals * 8 // (dim + 7))
+
+
+def jobs_per_call(platform: Platform) -> int:
+    """How many pairs of a query tile and a few source tiles to sum side by side."""
+    return 64 if platform is CPU else 1024
+
+
+def job_platform(platform: Platform) -> Platform:
+    """The share of the device that falls to each of those jobs."""
+    return platform._replace(totals=platform.totals // jobs_per_call(platform))
+
+
+def window_rows(nodes: int) -> int:
+    """Points to spread or gather in one step, when each touches this many nodes."""
+    return min(2**13, 2 ** (2**18 // nodes).bit_length() // 2)
+
+
+def grid_length(nodes: float, dim: int) -> int:
+    """The next of a few lengths for a grid's axis; each new shape has to be compiled."""
+    if dim == 1:
+        return int(4 ** math.ceil(math.log(max(nodes, 4096), 4)))
+    step = max(32, 2 ** (math.ceil(math.log2(nodes)) - dim))
+    return int(step * math.ceil(nodes / step))
+
+
+def grid_reach(nodes: float) -> int:
+    """Likewise for half the width of a convolution."""
+    return int(max(GRID_BLOCK, 2 ** math.ceil(math.log2(nodes))))
 
 
 def choose_tile(

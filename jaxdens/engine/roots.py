@@ -4,6 +4,8 @@ A *root* is a number ``h``, a vector with one ``h`` per axis, or a matrix ``R`` 
 Roots are in the data's units, so they stay in range where ``H`` would overflow.
 """
 
+import numpy as np
+
 from jaxdens.engine.arrays import Array, matmul, namespace, power_of_two
 
 
@@ -24,6 +26,14 @@ def log_volume(root: Array, dim: int) -> Array:
 def stretch(points: Array, root: Array) -> Array:
     """``R u`` for each row ``u`` of ``points``."""
     return matmul(points, root.T) if root.ndim == 2 else points * root
+
+
+def whitening(root: Array, dim: int) -> Array:
+    """The ``(d, d)`` matrix ``W`` for which ``x @ W`` undoes `stretch`."""
+    if root.ndim < 2:
+        return np.eye(dim, dtype=root.dtype) / root
+    units = axis_units(root)[:, None]
+    return namespace(root).linalg.inv(root / units).T / units
 
 
 def symmetric_root(root: Array) -> Array:

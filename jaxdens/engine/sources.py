@@ -22,6 +22,7 @@ class Rows(NamedTuple):
     log_weights: Array
     whitened: Array = None  # The centred points in bandwidths, where that speeds up the sum.
     half_norms: Array = None  # |whitened|^2 / 2, where matrix products are used.
+    numbers: Array = None  # Each source's row in the data, if they are in another order.
 
 
 class Sources(NamedTuple):

@@ -43,9 +43,8 @@ def reduce_pairs(
     """
     first = jax.tree.leaves(queries)[0]
     combine, identity = (jnp.maximum, -jnp.inf) if largest else (jnp.add, 0)
-    blank = partial(jnp.full, fill_value=identity, dtype=first.dtype)
     pairs = jax.jit(jax.vmap(jax.vmap(pair, (-1, None)), (None, 0)))  # Traced once, used often.
-    groups = _split(sources, tile.unroll, tile.lanes)
+    groups = split_rows(sources, tile.unroll, tile.lanes)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def fold(block: Any, group: Any) -> Array:
@@ -57,35 +56,38 @@ def reduce_pairs(
         def step(totals: Array, group: Any) -> Array:
             return combine(totals, fold(block, group))
 
-        totals = _loop(step, blank((tile.lanes, tile.queries)), groups, used.sources, tile)
+        totals = jnp.full((tile.lanes, tile.queries), identity, first.dtype)
+        totals = fold_blocks(step, totals, groups, used.sources, tile.unroll * tile.lanes)
         return totals.max(axis=0) if largest else totals.sum(axis=0)
 
-    blocks = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 1, -1), _split(queries, tile.queries))
-    if used.queries is None:
-        results = lax.map(sweep, blocks)
-    else:
-        results = lax.fori_loop(
-            0,
-            -(-used.queries // tile.queries),
-            lambda k, results: results.at[k].set(sweep(_take(blocks, k))),
-            blank((-(-len(first) // tile.queries), tile.queries)),
-        )
-    return results.ravel()[: len(first)]
+    blocks = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 1, -1), split_rows(queries, tile.queries))
+    return map_blocks(sweep, blocks, used.queries, tile.queries, first.dtype)[: len(first)]
 
 
-def _loop(step: Callable[..., Array], totals: Array, groups: Any, rows: Array, tile: Tile) -> Array:
-    """Fold ``step`` over the groups that hold the first ``rows`` sources."""
+def map_blocks(
+    function: Callable[[Any], Array], blocks: Any, rows: Array, size: int, dtype: Any
+) -> Array:
+    """``function`` of each block of ``size`` rows, joined. Blocks past ``rows`` give zeros."""
     if rows is None:
-        return lax.scan(lambda totals, group: (step(totals, group), None), totals, groups)[0]
-    steps = -(-rows // (tile.unroll * tile.lanes))
-    return lax.fori_loop(0, steps, lambda k, totals: step(totals, _take(groups, k)), totals)
+        return lax.map(function, blocks).ravel()
+    results = jnp.zeros((len(jax.tree.leaves(blocks)[0]), size), dtype)
+    return lax.fori_loop(
+        0, -(-rows // size), lambda k, done: done.at[k].set(function(_take(blocks, k))), results
+    ).ravel()
+
+
+def fold_blocks(step: Callable[..., Any], state: Any, blocks: Any, rows: Array, size: int) -> Any:
+    """Fold ``step`` over the blocks of ``size`` rows that hold the first ``rows``, or over all."""
+    if rows is None:
+        return lax.scan(lambda state, block: (step(state, block), None), state, blocks)[0]
+    return lax.fori_loop(0, -(-rows // size), lambda k, state: step(state, _take(blocks, k)), state)
 
 
 def _take(tree: Any, index: Array) -> Any:
     return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, keepdims=False), tree)
 
 
-def _split(tree: Any, *shape: int) -> Any:
+def split_rows(tree: Any, *shape: int) -> Any:
     """Reshape the rows of each leaf to ``(parts, *shape)``, filling the last part with zeros."""
     size = math.prod(shape)
 

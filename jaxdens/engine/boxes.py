@@ -1,0 +1,80 @@
+"""Spatial order, and bounding boxes that tell which tiles of points can matter to which.
+
+This runs in NumPy: the sizes of its results depend on the values, and XLA sorts slowly.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxdens.engine.arrays import Array
+from jaxdens.engine.profiles import Profile
+
+
+def spatial_order(columns: Array, size: int) -> Array:
+    """An order of ``(d, n)`` points in which each run of ``size`` lies close together.
+
+    It cuts the widest axis into slabs of equal count, then each slab along another axis. Counts,
+    unlike a lattice of cells, are not upset by skew or outliers.
+    """
+
+    def arrange(rows: Array, axes: list[int]) -> Array:
+        tiles = -(-len(rows) // size)
+        if tiles == 1:
+            return rows
+        few = np.sort(columns[np.ix_(axes, rows[:: len(rows) // 16])])
+        axis = axes[(few[:, -3] / 2 - few[:, 2] / 2).argmax()]
+        rows = rows[columns[axis, rows].argsort()]
+        if len(axes) == 1:
+            return rows
+        step = size * -(-tiles // math.ceil(tiles ** (1 / len(axes))))
+        others = [k for k in axes if k != axis]
+        return np.concatenate(
+            [arrange(rows[k : k + step], others) for k in range(0, len(rows), step)]
+        )
+
+    return arrange(np.arange(columns.shape[1]), list(range(len(columns))))
+
+
+class Boxes(NamedTuple):
+    """The ``(d, tiles)`` corners of boxes, in bandwidths."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def around(cls, columns: Array, size: int) -> Self:
+        """One box for each run of ``size`` points, widened to cover their rounding."""
+        starts = np.arange(0, columns.shape[1], size)
+        low, high = (end.reduceat(columns, starts, axis=1) for end in (np.minimum, np.maximum))
+        slack = 2.0**-44 * np.maximum(-low, high).max(axis=0)
+        return cls(low - slack, high + slack)
+
+    def take(self, index: Array) -> Self:
+        return type(self)(self.low[:, index], self.high[:, index])
+
+    def hull(self) -> Self:
+        return type(self)(self.low.min(axis=1, keepdims=True), self.high.max(axis=1, keepdims=True))
+
+    def gaps(self, other: Self) -> Array:
+        """``(d, ours, theirs)``: the least distance along each axis."""
+        ahead = other.low[:, None] - self.high[..., None]
+        return np.maximum(np.maximum(ahead, self.low[..., None] - other.high[:, None]), 0)
+
+    def spans(self, other: Self) -> Array:
+        """``(d, ours, theirs)``: the greatest distance along each axis."""
+        ahead = other.high[:, None] - self.low[..., None]
+        return np.maximum(ahead, self.high[..., None] - other.low[:, None])
+
+
+def log_bound(profile: Profile, distances: Array) -> Array:
+    """The log height at ``(d, ...)`` distances; for a compact kernel, that of its whole support."""
+    squares = distances * distances
+    if profile.compact:
+        squared = squares.max(axis=0) if profile.product else squares.sum(axis=0)
+        # The margin covers points that float32 would place on the edge.
+        return np.where(squared <= profile.reach * 1.001, 0.0, -np.inf)
+    if profile.gaussian:
+        return squares.sum(axis=0) / -2
+    return -(distances.sum(axis=0) if profile.product else np.sqrt(squares.sum(axis=0)))
