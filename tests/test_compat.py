@@ -99,6 +99,8 @@ GOOD = [[0.0, 1, 3, 4], [2, 0, 1, 5]]
         lambda cls: cls([[1.0, 2, 3], [0, 0, 0]]),
         lambda cls: cls(np.transpose(GOOD)),
         lambda cls: cls(GOOD, "wrong"),
+        lambda cls: cls(GOOD, 0)(GOOD),
+        lambda cls: cls(GOOD)([1j, 0]),
         lambda cls: cls(GOOD, [0.1, 0.2]),
         lambda cls: cls(GOOD, weights=[1, 2]),
         lambda cls: cls(GOOD, weights=[[1, 2, 3, 4]]),

@@ -89,6 +89,24 @@ def test_vmap(case):
     batch = np.stack([data, 2 * data[::-1]])
     values = jax.vmap(lambda density: density.pdf(x))(jax.vmap(fit)(batch))
     assert_allclose(values, [fit(member).pdf(x) for member in batch], atol=1e-5)
+    with pytest.raises(ValueError, match="under vmap"):
+        jax.vmap(fit)(batch).pdf(x)
+
+
+def test_strict_jax_settings(case):
+    fit, data, x = case
+    far, key = 100 * x, jax.random.key(0)
+    assert jax.tree.structure(fit(data)) == jax.tree.structure(fit(jnp.asarray(data)))
+
+    def use(data):
+        density = fit(data)
+        return density.logpdf(x).sum() + density.cov().sum() + density.sample(2, seed=key).sum()
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert np.isfinite(jax.jit(jax.grad(use))(data)).all()
+        assert np.isfinite(jax.vmap(jax.grad(fit(data).logpdf))(x)).all()
+        with jax.debug_nans(True), jax.transfer_guard("disallow"):
+            assert not np.isnan(fit(data).logpdf(far)).any()
 
 
 def test_grad(case, jax_dtype):

@@ -83,6 +83,27 @@ def test_offset_survives_jit_without_x64():
     )
 
 
+def test_offset_data_beside_traced_arguments():
+    data = 1.7e9 + 30 * normal_scores(50)
+    kde = jd.KDE(data, 10.0)
+    assert_allclose(jax.jit(lambda kde: kde.logpdf(data))(kde), kde.logpdf(data), rtol=1e-5)
+    for rule in RULES:
+        width = jax.jit(lambda w, rule=rule: jd.KDE(data, rule, weights=w).bandwidth)(np.ones(50))
+        assert_allclose(width, jd.KDE(data, rule).bandwidth, rtol=1e-5)
+
+
+def test_ties_blurred_around_zero():
+    data = np.r_[np.zeros(40), [0.1 + 0.2 - 0.3] * 40, normal_scores(20)]
+    assert_allclose(jd.KDE(data).bandwidth, jd.KDE(data + 1).bandwidth)
+
+
+@pytest.mark.parametrize("heavy", [1e2, 1e6])
+def test_one_row_with_most_of_the_weight(heavy):
+    data, weights = np.roll(normal_scores(50), 20), np.r_[heavy, np.ones(49)]
+    widths = [jd.KDE(data, rule, weights=weights).bandwidth for rule in ("auto", "scott")]
+    assert_allclose(*widths)
+
+
 def test_float32_centres_on_the_bulk_despite_a_stray_zero():
     data, x = np.r_[0, 1.7e12 + normal_scores(100)], 1.7e12 + np.linspace(-2, 2, 5)
     expected = oracles.logpdf(x, data, 0.3)

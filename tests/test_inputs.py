@@ -62,6 +62,13 @@ def test_query_columns_are_matched_by_name():
     kde = jd.KDE(FRAME)
     assert_array_equal(kde.pdf(FRAME[["b", "a"]].assign(name="x")), kde.pdf(TABLE))
     assert_array_equal(kde.pdf(FRAME[["b", "a"]].iloc[0]), kde.pdf(TABLE[0]))
+    with pytest.raises(ValueError, match="by position"):
+        kde.pdf(FRAME.set_axis(["b", "c"], axis=1))
+
+
+def test_bandwidths_are_matched_by_name():
+    assert_allclose(jd.KDE(FRAME, pd.Series({"b": 1, "a": 2})).bandwidth, [2, 1])
+    assert_allclose(jd.KDE(FRAME, FRAME[["b", "a"]].cov()).bandwidth, FRAME.cov())
 
 
 @pytest.mark.parametrize(
@@ -99,6 +106,7 @@ def test_a_list_of_tracers_as_the_bandwidth():
         ({"data": jnp.array([1, np.nan])}, ValueError, "row 1 is nan"),
         ({"data": [1, None, 2]}, ValueError, "row 1 is nan"),
         ({"data": FRAME.astype("Int64").mask(FRAME == 9)}, ValueError, "row 2, column 1"),
+        ({"data": list(np.ma.masked_equal(TABLE, 9))}, ValueError, "row 2, column 1"),
         ({"data": []}, ValueError, "data is empty"),
         ({"data": np.ma.masked_all(3)}, ValueError, "masked"),
         ({"data": 1.0}, ValueError, r"shape \(n,\) or \(n, d\)"),

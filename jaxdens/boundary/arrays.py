@@ -13,6 +13,10 @@ from numpy.typing import DTypeLike
 from jaxdens.engine.arrays import Array, is_traced
 
 
+class NotRealError(TypeError, ValueError):
+    """An array of the wrong kind. SciPy's callers catch that as a `ValueError`."""
+
+
 def is_jax(*trees: Any) -> bool:
     """Whether any leaf is a JAX array or a tracer."""
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
@@ -29,6 +33,17 @@ def fresh(tree: Any) -> Any:
     same array meets a tracer with x64 on.
     """
     return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def subtract(points: Array, origin: Array) -> Array:
+    """``points - origin``, where known float64 points keep their digits beside a float32 tracer."""
+    if is_traced(points) or not is_traced(origin):
+        return points - origin.copy()  # See `fresh`.
+    with np.errstate(over="ignore", invalid="ignore"):
+        coarse = points.astype(origin.dtype)
+        rest = np.where(np.isfinite(coarse), points - coarse, 0).astype(origin.dtype)
+    # The barrier keeps XLA from adding the two parts back together first.
+    return jax.lax.optimization_barrier(coarse - origin) + rest
 
 
 def to_jax(tree: Any) -> Any:
@@ -51,6 +66,8 @@ def as_floats(value: Any, name: str) -> Array:
         raise TypeError(f"{name} must hold real numbers, not None")
     if isinstance(value, list | tuple) and _holds_tracer(value):
         value = jnp.asarray(value)
+    elif isinstance(value, list | tuple) and value and np.ma.isMaskedArray(value[0]):
+        value = np.ma.array(value)
     try:
         array = on_host(value)
     except ValueError as error:
@@ -64,7 +81,7 @@ def as_floats(value: Any, name: str) -> Array:
             "M": "subtract a start time and divide by a unit, such as np.timedelta64(1, 's')",
             "m": "divide by a unit, such as np.timedelta64(1, 's')",
         }.get(array.dtype.kind, "convert it to numbers first")
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
+        raise NotRealError(f"{name} must hold real numbers, not {array.dtype}; {remedy}")
     dtype: DTypeLike = np.float32 if floating and array.dtype.itemsize <= 4 else np.float64
     if is_traced(array):
         return array.astype(jax.dtypes.canonicalize_dtype(dtype))
@@ -84,7 +101,7 @@ def _from_objects(value: Any, array: Array, name: str) -> Array:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(
-            f"{name} must hold real numbers only ({error}); select the numeric columns"
+            f"{name} must hold real numbers only ({error}); pass an array of numeric columns"
         ) from error
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, pad_rows
+from jaxdens.engine.arrays import Array, pad_rows, standard_promotion
 from jaxdens.engine.tiling import Used
 
 PROGRESS_DELAY = 2.0  # Seconds.
@@ -22,8 +22,14 @@ Method = Callable[..., Array]
 
 @contextmanager
 def host_scope() -> Iterator[None]:
-    """Compute at once and with true float64, whatever flag or trace the caller is under."""
-    with jax.core.eval_context(), jax.enable_x64(True):
+    """Compute at once and with true float64, whatever flags or trace the caller is under."""
+    with (
+        jax.core.eval_context(),
+        jax.enable_x64(True),
+        jax.debug_nans(False),  # Methods pass queries on by giving NaN.
+        jax.transfer_guard_host_to_device("allow"),
+        standard_promotion(),
+    ):
         yield
 
 

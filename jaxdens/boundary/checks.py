@@ -98,7 +98,7 @@ def check_covariance(matrix: Array, name: str) -> Array:
     try:
         return xp.linalg.cholesky(matrix / 2 + matrix.T / 2)
     except np.linalg.LinAlgError as error:
-        raise ValueError(
+        raise np.linalg.LinAlgError(
             f"{name} must be positive definite, but it has an eigenvalue of zero or less; "
             "pass a covariance matrix of full rank"
         ) from error

@@ -1,12 +1,9 @@
 """The base class that makes objects immutable pytrees."""
 
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-
-from jaxdens.boundary.arrays import on_host
 
 
 class Pytree:
@@ -35,11 +32,6 @@ class Pytree:
         self = object.__new__(cls)
         vars(self).update(zip(cls._leaves + cls._static, (*leaves, *static), strict=True))
         return self
-
-    @cached_property
-    def _host(self) -> Self:
-        """This object with NumPy arrays for every leaf whose value is known."""
-        return jax.tree.map(on_host, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A float64 JAX array would be loaded as float32 wherever x64 is off.

@@ -19,14 +19,24 @@ class Layout(NamedTuple):
     flat: bool = False  # The data had shape (n,).
     columns: tuple[Hashable, ...] | None = None
 
+    def align(self, value: Any, name: str) -> Any:
+        """A pandas table or row in the order of the data's columns, if it has their names."""
+        if self.columns is None or not hasattr(value, "loc") or self.dim == value.ndim == 1:
+            return value
+        names = _column_names(value) or tuple(value.index)
+        if names != self.columns and set(names) >= set(self.columns):
+            return value[list(self.columns)]
+        pairs = zip(names, self.columns, strict=False)
+        if any(isinstance(a, str) and a != b and a in self.columns for a, b in pairs):
+            raise ValueError(
+                f"{name} has the columns {names}, but the data had {self.columns}; pass the same "
+                f"ones, or pass {name}.to_numpy() to match them by position"
+            )
+        return value
+
     def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
         """Points as ``(m, d)`` rows, and the shape that their m results take."""
-        names = _column_names(x)
-        if self.columns and hasattr(x, "to_frame"):  # One row of a table.
-            names = tuple(x.index)
-        if names and self.columns and names != self.columns and set(names) >= set(self.columns):
-            x = x[list(self.columns)]
-        points = as_floats(x, name)
+        points = as_floats(self.align(x, name), name)
         if not self.flat and points.shape[-1:] == (self.dim,):
             return points.reshape(-1, self.dim), points.shape[:-1]
         if self.dim == 1 or points.shape == (0,):

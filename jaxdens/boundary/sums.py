@@ -59,9 +59,10 @@ class KernelSum:
         if is_traced(points, *self._arrays):
             return self._traced(points, skip)
         report = [] if report is None else report
-        if len(points) * len(self._arrays[0]) < plans.PLANNED_PAIRS and not self._grids:
-            return self._exact(points, skip, report)
+        small = len(points) * len(self._arrays[0]) < plans.PLANNED_PAIRS and not self._grids
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            if small:
+                return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
 
     def _planned(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxdens.boundary.arrays import as_floats
+from jaxdens.boundary.checks import check_covariance
 from jaxdens.boundary.samples import read_sample
 from jaxdens.densities import bandwidth
 from jaxdens.densities.kde import KDE
@@ -208,21 +209,23 @@ class gaussian_kde:  # noqa: N801
             raise ValueError(f"dimensions must be unique, not {axes}")
         return gaussian_kde(self.dataset[axes], self.covariance_factor(), self.weights)
 
-    def _estimate(self, covariance: Floats) -> KDE:
+    def _estimate(self, root: Floats) -> KDE:
+        if not root.diagonal().all():
+            raise np.linalg.LinAlgError(
+                "the kernel's covariance is singular; bw_method must not be 0"
+            )
         points = self.dataset.T.astype(np.float64)
-        return KDE(points, covariance, weights=self.weights, rtol=5e-11)
+        return KDE(points, bandwidth.Root(root), weights=self.weights, rtol=5e-11)
 
     def _smoothed(self, covariance: Floats) -> KDE:
         """This estimate convolved with a normal density."""
-        total = self.covariance + covariance
-        np.linalg.cholesky(total)  # Callers catch LinAlgError for an indefinite sum.
-        return self._estimate(total)
+        return self._estimate(check_covariance(self.covariance + covariance, "cov"))
 
     def _fitted(self) -> KDE:
         """The estimate for the attributes as they stand, which callers are free to change."""
         state = self.dataset, self.weights, self.cho_cov
         known, kde = vars(self).get("_kept", ((), None))
         if kde is None or not all(map(np.array_equal, state, known)):
-            kde = self._estimate(self.cho_cov @ self.cho_cov.T)
+            kde = self._estimate(self.cho_cov.astype(np.float64))
             self._kept = [np.copy(array) for array in state], kde
         return kde

@@ -1,14 +1,14 @@
 """Bandwidths, given or chosen by a rule, as roots (see `jaxdens.engine.roots`)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_choice, check_covariance, require
-from jaxdens.boundary.samples import TRANSPOSE_HINT, Sample
+from jaxdens.boundary.samples import TRANSPOSE_HINT, Layout, Sample
 from jaxdens.densities.moments import quantiles, spread
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, middle, namespace
 from jaxdens.engine.batching import if_any
 
 _NORMAL_IQR = 1.3489795003921634
@@ -26,8 +26,20 @@ def silverman_factor(size: Array, dim: int) -> Array:
     return scott_factor(size * (dim + 2) / 4, dim)
 
 
-def read_bandwidth(bandwidth: Any, dim: int) -> Array:
+class Root(NamedTuple):
+    """A bandwidth as a regular matrix ``R`` with ``H = R R^T``, where forming ``H`` loses digits."""
+
+    matrix: Array
+
+
+def read_bandwidth(bandwidth: Any, layout: Layout) -> Array:
     """The root of a bandwidth given as ``h``, one ``h`` per axis, or ``H``."""
+    dim = layout.dim
+    if isinstance(bandwidth, Root):
+        return abs(bandwidth.matrix).reshape(()) if dim == 1 else bandwidth.matrix
+    bandwidth = layout.align(bandwidth, "bandwidth")
+    if hasattr(bandwidth, "columns"):
+        bandwidth = layout.align(bandwidth.T, "bandwidth")
     value = as_floats(bandwidth, "bandwidth")
     value = value if is_traced(value) else value.astype(np.float64)
     if value.shape not in ((), (dim,), (dim, dim)):
@@ -90,7 +102,11 @@ RULES = {
 
 def _columns(sample: Sample) -> Array:
     points = sample.points
-    return points.T if is_traced(points) else np.array(points.T, np.float64, order="C")
+    if is_traced(points):
+        return points.T
+    columns = np.array(points.T, np.float64, order="C")
+    # Traced weights may round these to float32, and a rule does not depend on the location.
+    return columns - middle(points)[:, None] if is_traced(sample.shares) else columns
 
 
 def _unbiased(sample: Sample) -> Array:
@@ -107,6 +123,8 @@ def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
     weighting = () if sample.uniform else (sample.shares, sample.size)
     low, median, high = quantiles(columns, (0.25, 0.5, 0.75), *weighting)
     rounding = 16 * np.finfo(sample.points.dtype).eps * abs(median)
+    # Near zero, ties are blurred by the rounding of the larger numbers whose difference they were.
+    rounding += 16 * np.finfo(np.float64).eps * xp.minimum(deviations, 1)
     widths, tied = high - low, high - low <= rounding
 
     def from_the_rest() -> Array:
@@ -119,7 +137,10 @@ def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
         return xp.where(tied, 2 * typical.astype(widths.dtype), widths)
 
     widths = if_any(tied, from_the_rest, widths)
-    return median, xp.where(widths > 0, xp.minimum(deviations, widths / _NORMAL_IQR), deviations)
+    # Quartiles say nothing about fewer than four observations, as when one holds half the weight.
+    return median, xp.where(
+        (widths > 0) & (sample.size > 3.9), xp.minimum(deviations, widths / _NORMAL_IQR), deviations
+    )
 
 
 def _deviations(units: Array, matrix: Array, sample: Sample) -> Array:

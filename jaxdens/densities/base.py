@@ -2,18 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxdens.boundary.arrays import fresh, is_jax, to_caller
+from jaxdens.boundary.arrays import fresh, is_jax, on_host, to_caller
 from jaxdens.boundary.checks import check_size
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.boundary.samples import Layout
-from jaxdens.engine.arrays import Array, namespace
+from jaxdens.engine.arrays import Array, namespace, standard_promotion
 
 
 class Density(Pytree, ABC):
@@ -24,7 +25,10 @@ class Density(Pytree, ABC):
     """
 
     _layout: Layout
-    _dtype: np.dtype[Any]
+
+    @property
+    @abstractmethod
+    def _dtype(self) -> np.dtype[Any]: ...
 
     @abstractmethod
     def _logpdf(self, points: Array) -> Array: ...
@@ -49,13 +53,29 @@ class Density(Pytree, ABC):
         """The density, with the shapes of `logpdf`."""
         return self._evaluate(self._host._pdf, x)
 
+    @property
+    def _batched(self) -> bool:
+        """Whether this came out of ``vmap``, and so stands for several densities."""
+        return False
+
+    @cached_property
+    def _host(self) -> Self:
+        """This density with NumPy arrays for every leaf whose value is known."""
+        if self._batched:
+            raise ValueError(
+                "this is a batch of densities made by vmap; call its methods under vmap"
+            )
+        return jax.tree.map(on_host, self)
+
+    @standard_promotion()
     def _evaluate(self, function: Callable[[Array], Array], x: ArrayLike) -> Array:
         points, shape = self._layout.read(x, "x")
         return to_caller(function(points).reshape(shape), self._dtype, isinstance(x, jax.Array))
 
-    def _result(self, values: Array) -> Array:
-        """A result in the kind of array that the density was built from."""
-        return to_caller(values, self._dtype, is_jax(self))
+    @standard_promotion()
+    def _compute(self, function: Callable[[Self], Array]) -> Array:
+        """``function`` of this density, in the kind of array that it was built from."""
+        return to_caller(function(self._host), self._dtype, is_jax(self))
 
 
 class ProperDensity(Density):
@@ -76,16 +96,16 @@ class ProperDensity(Density):
         ``seed`` is an int, a NumPy ``Generator`` or a JAX key. Under ``jit`` pass a key: any other
         seed is drawn from once, when the function is traced.
         """
-        draws = fresh(self._host)._sample(check_size(n, "n"), read_seed(seed))
-        return self._result(self._layout.write(draws))
+        size, random = check_size(n, "n"), read_seed(seed)
+        return self._compute(lambda host: self._layout.write(fresh(host)._sample(size, random)))
 
     def mean(self) -> Array:
         """The mean, with shape ``(d,)``, or a number for data of shape ``(n,)``."""
-        return self._result(self._layout.write(self._host._mean()))
+        return self._compute(lambda host: self._layout.write(host._mean()))
 
     def cov(self) -> Array:
         """The ``(d, d)`` covariance matrix."""
-        return self._result(self._host._cov())
+        return self._compute(lambda host: host._cov())
 
     def var(self) -> Array:
         """The variance of a one-dimensional density."""

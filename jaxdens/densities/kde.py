@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import check_dtype, is_jax, to_jax
+from jaxdens.boundary.arrays import check_dtype, is_jax, subtract, to_caller, to_jax
 from jaxdens.boundary.checks import check_choice, check_shape, check_tolerance, read_bounds
 from jaxdens.boundary.random import Random
 from jaxdens.boundary.samples import choose_origin, read_sample
 from jaxdens.boundary.sums import KernelSum
 from jaxdens.densities import kernels, moments
-from jaxdens.densities.bandwidth import apply_rule, read_bandwidth
+from jaxdens.densities.bandwidth import Root, apply_rule, read_bandwidth
 from jaxdens.densities.base import ProperDensity
 from jaxdens.engine import roots
-from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
 from jaxdens.engine.profiles import PROFILES, Profile, get_profile
 
 
@@ -59,7 +59,7 @@ class KDE(ProperDensity):
     """
 
     _leaves = ("_points", "_origin", "_shares", "_counts", "_size", "_root")
-    _static = ("_layout", "_dtype", "kernel", "product", "rtol")
+    _static = ("_layout", "_precision", "kernel", "product", "rtol")
 
     _points: Array  # The data less the origin.
     _origin: Array
@@ -67,14 +67,16 @@ class KDE(ProperDensity):
     _counts: Array
     _size: Array
     _root: Array
+    _precision: np.dtype[Any] | None
     kernel: str
     product: bool
     rtol: float
 
+    @standard_promotion()
     def __init__(
         self,
         data: ArrayLike,
-        bandwidth: str | ArrayLike = "auto",
+        bandwidth: str | ArrayLike | Root = "auto",
         *,
         kernel: str = "gaussian",
         product: bool = False,
@@ -85,10 +87,9 @@ class KDE(ProperDensity):
     ) -> None:
         sample = read_sample(data, weights, counts)
         from_jax = isinstance(data, jax.Array)
-        precision = sample.points.dtype if dtype is None else check_dtype(dtype)
         self._set(
             _layout=sample.layout,
-            _dtype=jax.dtypes.canonicalize_dtype(precision) if from_jax else precision,
+            _precision=None if dtype is None else check_dtype(dtype),
             kernel=check_choice(kernel, "kernel", PROFILES),
             product=bool(product),
             rtol=check_tolerance(rtol, "rtol"),
@@ -96,12 +97,14 @@ class KDE(ProperDensity):
         if isinstance(bandwidth, str):
             root = apply_rule(bandwidth, sample) / kernels.variance(self._profile, self.dim) ** 0.5
         else:
-            root = read_bandwidth(bandwidth, self.dim)
+            root = read_bandwidth(bandwidth, sample.layout)
         root = roots.symmetric_root(root) if self._profile.product else root
         if is_traced(sample.points, sample.shares):
             # Everything depends on the root, so a NaN here reaches all values and derivatives.
             root *= jnp.where(jnp.isfinite(sample.points).all() & (sample.size > 0), 1, jnp.nan)
-        origin = choose_origin(sample, roots.axis_units(root), self._dtype)
+        precision = sample.points.dtype if self._precision is None else self._precision
+        precision = jax.dtypes.canonicalize_dtype(precision) if from_jax else precision
+        origin = choose_origin(sample, roots.axis_units(root), precision)
         # The subtraction also copies, so a later write by the caller changes nothing here.
         leaves = sample.points - origin, origin, sample.shares, sample.counts, sample.size, root
         self._set(**dict(zip(self._leaves, to_jax(leaves) if from_jax else leaves, strict=True)))
@@ -109,17 +112,17 @@ class KDE(ProperDensity):
     @property
     def bandwidth(self) -> Array:
         """The bandwidth as it could be passed back: ``h``, one ``h`` per axis, or ``H``."""
-        return self.bandwidth_matrix if self._root.ndim == 2 else self._result(self._root)
+        return self._compute(lambda host: host._matrix() if host._root.ndim == 2 else host._root)
 
     @property
     def bandwidth_matrix(self) -> Array:
         """The ``(d, d)`` matrix ``H``, which is ``h^2 I`` for a single ``h``."""
-        return self._result(self._host._matrix())
+        return self._compute(KDE._matrix)
 
     @property
     def effective_size(self) -> Array:
         """Kish's effective number of observations, ``(sum w)^2 / sum w^2``."""
-        return self._result(self._size)
+        return self._compute(lambda host: host._size)
 
     def loo_logpdf(self) -> Array:
         """The log density at each row, estimated from the other rows, with shape ``(n,)``.
@@ -131,8 +134,9 @@ class KDE(ProperDensity):
         >>> KDE([0.0, 1.0, 50.0], bandwidth=1.0).loo_logpdf().round(3)
         array([   -2.112,    -2.112, -1202.112])
         """
-        return self._result(self._host._loo_logpdf())
+        return self._compute(KDE._loo_logpdf)
 
+    @standard_promotion()
     def grid(self, shape: Any, bounds: Any = None) -> tuple[tuple[Array, ...], Array]:
         """The density on evenly spaced nodes, within ``rtol`` however coarse they are.
 
@@ -161,7 +165,9 @@ class KDE(ProperDensity):
         nodes = xp.stack(xp.meshgrid(*axes, indexing="ij", copy=True), axis=-1)
         values = host._pdf(nodes.reshape(-1, self.dim)).reshape(sizes)
         # The nodes are not rounded to the dtype, in which they might not be distinct.
-        return tuple(to_jax(axes) if is_jax(self) else axes), self._result(values)
+        return tuple(to_jax(axes) if is_jax(self) else axes), to_caller(
+            values, self._dtype, is_jax(self)
+        )
 
     def explain(self, x: ArrayLike) -> str:
         """Evaluate `logpdf` at ``x``, and say which method answered how many of the points.
@@ -188,6 +194,14 @@ class KDE(ProperDensity):
         )
 
     @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._points.dtype if self._precision is None else self._precision
+
+    @property
+    def _batched(self) -> bool:
+        return bool(self._points.ndim > 2)
+
+    @property
     def _profile(self) -> Profile:
         return get_profile(self.kernel, self.product)
 
@@ -203,12 +217,12 @@ class KDE(ProperDensity):
         return -roots.log_volume(self._root, self.dim) - kernels.log_mass(self._profile, self.dim)
 
     def _logpdf(self, points: Array) -> Array:
-        return self._sum(points - self._origin.copy()) + self._log_peak
+        return self._sum(subtract(points, self._origin)) + self._log_peak
 
     def _pdf(self, points: Array) -> Array:
         # Sums too small for the result's dtype need no work, which spares the empty parts of a map.
         least = np.log(np.finfo(self._dtype).smallest_subnormal) - 1 - self._log_peak
-        values = self._sum(points - self._origin.copy(), least=least) + self._log_peak
+        values = self._sum(subtract(points, self._origin), least=least) + self._log_peak
         return namespace(values).exp(values)
 
     def _loo_logpdf(self) -> Array:

@@ -4,6 +4,8 @@ Work that is linear in the data runs in NumPy when its values are known: that ne
 and has float64 on every machine. The same lines run in ``jax.numpy`` when they meet a tracer.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import jax
@@ -28,6 +30,13 @@ def namespace(*arrays: Array) -> Any:
 def is_traced(*arrays: Any) -> bool:
     """Whether any of the values is hidden by ``jit``, ``vmap`` or ``grad``."""
     return any(issubclass(type(array), jax.core.Tracer) for array in arrays)
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """Broadcast and promote as NumPy does, even if the caller has made JAX stricter."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def constant(array: Array) -> Array:

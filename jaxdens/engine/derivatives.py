@@ -14,7 +14,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, matmul
+from jaxdens.engine.arrays import Array, matmul, standard_promotion
 from jaxdens.engine.batching import any_at_all, fill_gaps, merge_batches
 from jaxdens.engine.methods import Method, Queries, loses_digits, methods
 from jaxdens.engine.profiles import Profile
@@ -28,6 +28,7 @@ def _log_sums(profile: Profile, queries: Queries, sources: Sources) -> Array:
 
 
 @partial(_log_sums.defjvp, symbolic_zeros=True)
+@standard_promotion()
 def _log_sums_jvp(profile: Profile, primals: Any, tangents: Any) -> tuple[Array, Array]:
     queries, sources = tangents
     in_points, in_metric = _moves(queries.points), _moves(sources.metric)
@@ -71,6 +72,7 @@ def _partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> A
     return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))
 
 
+@standard_promotion()
 def _per_platform(
     function: Callable[..., Any], profile: Profile, queries: Queries, sources: Sources
 ) -> Any:

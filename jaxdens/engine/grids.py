@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 
 from jaxdens.engine import plans, splines
-from jaxdens.engine.arrays import Array, constant, matmul
-from jaxdens.engine.roots import root_of, whitening
+from jaxdens.engine.arrays import Array, constant, matmul, standard_promotion
+from jaxdens.engine.roots import whitening
+from jaxdens.engine.sums import common_arguments
 from jaxdens.engine.tiling import fold_blocks, map_blocks, split_rows
 
 
@@ -150,6 +151,7 @@ def certified_sums(
 
 
 @partial(jax.jit, static_argnames=("shape", "order"))
+@standard_promotion()
 def gridded_sum(
     queries: Array,
     data: Array,
@@ -183,10 +185,8 @@ def gridded_sum(
     >>> gridded_sum(jnp.ones((1, 1)), jnp.zeros((1, 1)), bounds=[[-2, 2]], shape=(64,)).round(4)
     Array([0.6065], dtype=float32)
     """
-    dtype = jnp.promote_types(jnp.result_type(queries, data, float), jnp.float32)
-    queries, data, bounds = (jnp.asarray(array, dtype) for array in (queries, data, bounds))
-    weights = jnp.ones(len(data), dtype) if weights is None else weights.astype(dtype)
-    root = root_of(jnp.asarray(bandwidth, dtype))
+    queries, data, weights, root = common_arguments(queries, data, weights, bandwidth)
+    dtype, bounds = data.dtype, jnp.asarray(bounds, data.dtype)
     turn = whitening(root, len(shape))
 
     corners = np.array(list(itertools.product([0, 1], repeat=len(shape))), dtype)

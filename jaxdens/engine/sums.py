@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from jaxdens.engine.arrays import Array, namespace
+from jaxdens.engine.arrays import Array, namespace, standard_promotion
 from jaxdens.engine.derivatives import log_sums
 from jaxdens.engine.methods import Queries
 from jaxdens.engine.profiles import get_profile
@@ -15,6 +15,7 @@ from jaxdens.engine.sources import Frame, Sources, prepare
 
 
 @partial(jax.jit, static_argnames=("kernel", "product"))
+@standard_promotion()
 def kernel_logsumexp(
     queries: Array,
     data: Array,
@@ -27,7 +28,7 @@ def kernel_logsumexp(
 ) -> jax.Array:
     """``log sum_i w_i K(H^(-1/2) (q - x_i))`` for each query ``q``, with ``K(0) = 1``.
 
-    Nothing is normalised and nothing is checked: bad values give NaN. Memory is linear in n + m,
+    Nothing is normalised, and bad values give NaN. Memory is linear in n + m,
     for derivatives too, and those are finite at zero distance, at zero weight and outside the
     kernel's support.
 
@@ -54,13 +55,29 @@ def kernel_logsumexp(
     >>> kernel_logsumexp(jnp.array([[40.0]]), jnp.zeros((1, 1)))
     Array([-800.], dtype=float32)
     """
+    queries, data, weights, root = common_arguments(queries, data, weights, bandwidth)
+    profile = get_profile(kernel, product)
+    root = symmetric_root(root) if profile.product else root
+    sources, frame = prepare(data, weights, root, profile, data.dtype)
+    return sum_at(queries, skip, sources, frame, partial(log_sums, profile))
+
+
+def common_arguments(
+    queries: Array, data: Array, weights: Array, bandwidth: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Queries, data, weights and the bandwidth's root, in one floating dtype."""
+    if queries.ndim != 2 or queries.shape[1:] != data.shape[1:]:
+        raise ValueError(
+            f"queries and data must be (m, d) and (n, d): {queries.shape}, {data.shape}"
+        )
     dtype = jnp.promote_types(jnp.result_type(queries, data, float), jnp.float32)
     weights = jnp.ones(len(data), dtype) if weights is None else weights.astype(dtype)
-    profile = get_profile(kernel, product)
-    root = root_of(jnp.asarray(bandwidth, dtype))
-    root = symmetric_root(root) if profile.product else root
-    sources, frame = prepare(data.astype(dtype), weights, root, profile, dtype)
-    return sum_at(queries, skip, sources, frame, partial(log_sums, profile))
+    return (
+        queries.astype(dtype),
+        data.astype(dtype),
+        weights,
+        root_of(jnp.asarray(bandwidth, dtype)),
+    )
 
 
 def sum_at(
