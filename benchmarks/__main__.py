@@ -2,19 +2,17 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import platform
 import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import exact_kde
-from benchmarks.harness import describe_device, run
+from benchmarks import exact_kde, linear_kde
+from benchmarks.harness import describe_device, in_new_process, run
 
-CASES = [*exact_kde.CASES]
+CASES = [*exact_kde.CASES, *linear_kde.CASES]
 
 
 def main() -> None:
@@ -26,9 +24,7 @@ def main() -> None:
     if not cases:
         parser.error("no case matches; the cases are:\n" + "\n".join(case.name for case in CASES))
 
-    # Starting JAX in this process would claim a GPU's memory before the contenders can.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        machine = process.submit(describe_device).result()
+    machine = in_new_process(describe_device)
     machine |= {"cores": os.cpu_count(), "python": platform.python_version()}
     machine |= {name: version(name) for name in ("jax", "numpy", "scipy")}
     print(*(f"{key}: {value}" for key, value in machine.items()), sep=", ", end="\n\n")

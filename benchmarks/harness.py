@@ -26,13 +26,16 @@ class Contender:
     name: str
     setup: Callable[..., Callable[[], Any]]
     modules: tuple[str, ...] = ()
+    tolerance: float | None = None  # In place of the case's.
 
 
 @dataclass(frozen=True)
 class Case:
     """One job. The first contender is the one that the others are compared with.
 
-    Answers agree if they differ by at most ``tolerance`` times the largest value.
+    Answers agree if they differ by at most ``tolerance`` times the largest value. With
+    ``truth(*inputs)``, which gives some indices and the right values there, they are judged by
+    their largest relative error instead. The case is left out unless ``needs`` are installed.
     """
 
     name: str
@@ -40,18 +43,24 @@ class Case:
     contenders: tuple[Contender, ...]
     tolerance: float = 1e-10
     pairs: int | None = None
+    truth: Callable[..., tuple[Any, Any]] | None = None
+    needs: tuple[str, ...] = ()
 
 
 def run(case: Case) -> Iterator[dict[str, Any]]:
     """One record for each installed contender."""
-    reference = None
+    reference = truth = None
     for contender in case.contenders:
-        if not all(importlib.util.find_spec(name.split(".")[0]) for name in contender.modules):
+        modules = contender.modules + case.needs
+        if not all(importlib.util.find_spec(name.split(".")[0]) for name in modules):
             continue
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            answer, record = process.submit(_measure, case, contender).result()
+        answer, record = in_new_process(_measure, case, contender)
         reference = reference or (answer, record["warm_s"])
         error = float(abs(answer - reference[0]).max() / abs(reference[0]).max())
+        if case.truth:
+            truth = truth or in_new_process(_truth, case)
+            rows, values = (array[truth[1] > 1e-300] for array in truth)
+            error = float(abs(answer[rows] / values - 1).max())
         yield {
             "case": case.name,
             "contender": contender.name,
@@ -59,8 +68,18 @@ def run(case: Case) -> Iterator[dict[str, Any]]:
             "ratio": record["warm_s"] / reference[1],
             "pairs_per_s": case.pairs and case.pairs / record["warm_s"],
             "error": error,
-            "agrees": error <= case.tolerance,
+            "agrees": error <= (contender.tolerance or case.tolerance),
         }
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Keeps this process small and free of JAX, which would claim a GPU's memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _truth(case: Case) -> Any:
+    return case.truth(*case.inputs())
 
 
 def _measure(case: Case, contender: Contender) -> tuple[Any, dict[str, Any]]:

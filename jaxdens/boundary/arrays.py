@@ -37,8 +37,10 @@ def fresh(tree: Any) -> Any:
 
 def subtract(points: Array, origin: Array) -> Array:
     """``points - origin``, where known float64 points keep their digits beside a float32 tracer."""
-    if is_traced(points) or not is_traced(origin):
+    if is_traced(points):
         return points - origin.copy()  # See `fresh`.
+    if not is_traced(origin):
+        return np.subtract(points, origin, order="F")  # NumPy is slow along rows of a few elements.
     with np.errstate(over="ignore", invalid="ignore"):
         coarse = points.astype(origin.dtype)
         rest = np.where(np.isfinite(coarse), points - coarse, 0).astype(origin.dtype)

@@ -80,7 +80,8 @@ class KernelSum:
         if not np.isfinite(points).all():  # These are infinitely far from all data, or NaN.
             take(-abs(points).sum(axis=1), ~np.isfinite(points).all(axis=1))
         used: list[Grid] = []
-        kept, ready = iter(self._grids), "_tiles" in vars(self)
+        earlier, ready = self._grids, "_tiles" in vars(self)
+        kept = iter(earlier)
         while len(rows) and len(used) < 2 * _MOST_GRIDS:
             grid = next(kept, None) or self._new_grid(points, used, ready)
             if grid is None:
@@ -92,6 +93,9 @@ class KernelSum:
         if len(rows) and self._planner.prefers_tiles(points, ready):
             report.append((len(rows), "nearby tiles only"))
             values[rows] = self._tiles(points, skip, least)
+        elif 0 < len(rows) <= 256 and any(grid not in earlier for grid in used):
+            report.append((len(rows), "the exact sum"))
+            values[rows] = self._streamed(points, skip)
         elif len(rows):
             values[rows] = self._exact(points, skip, report)
         return values
@@ -112,6 +116,20 @@ class KernelSum:
 
         report.append((len(points), "the exact sum"))
         return sum_at(points, skip, *self._padded, add_up)
+
+    def _streamed(self, points: Array, skip: Array) -> Array:
+        """The exact sums by chunks of sources: for a few points, cheaper than keeping them all."""
+        sources, weights, root = self._arrays
+        size = -(-len(sources) // -(-len(sources) // plans.GRID_CHUNK))
+        total = np.full(len(points), -np.inf)
+        for start in range(0, len(sources), size):
+            chunk = sources[start : start + size], weights[start : start + size], root
+            if chunk[1].any():
+                part = KernelSum(*chunk, self._profile, self._dtype, 0)
+                total = np.logaddexp(
+                    total, part._exact(points, skip if skip is None else skip - start, [])
+                )
+        return total
 
     def _traced(self, points: Array, skip: Array) -> Array:
         dtype = jax.dtypes.canonicalize_dtype(self._dtype)

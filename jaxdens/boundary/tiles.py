@@ -79,7 +79,7 @@ class Tiles:
                 group, part = rows[start : start + _GROUP], slice(start, start + _GROUP)
                 some = jax.tree.map(lambda leaf: leaf[group], queries)  # noqa: B023
                 values[group], floor = self._sum_group(method, some, floors[part])
-                pending[group] = np.maximum(values[group], least) < floor
+                pending[group] = (np.maximum(values[group], least) < floor) & (not way[1])
         return values + self._frame.log_weight
 
     def _columns(self, placed: Array) -> Array:
@@ -87,13 +87,25 @@ class Tiles:
 
     def _sum_group(self, method: Method, queries: Queries, floors: Array) -> tuple[Array, Array]:
         """Log sums, which never exceed the truth, and the floors from which they meet ``rtol``."""
-        count = len(floors)
-        boxes = Boxes.around(self._columns(queries.points), _SIZE)
-        floors = np.minimum.reduceat(floors, np.arange(0, count, _SIZE))
-        tiles, keep, floors = self._select(boxes, floors, method.shifted)
-        owners, jobs = _list_jobs(tiles, keep, len(self._log_weights))
-        values = np.full((len(floors), _SIZE), -np.inf)
-        floors = np.repeat(floors[:, None], _SIZE, axis=1)
+        count, columns = len(floors), self._columns(queries.points)
+        boxes = Boxes.around(columns, _SIZE)
+        known = np.pad(floors, (0, -count % _SIZE), mode="edge").reshape(-1, _SIZE)
+        everything = np.arange(len(self._log_weights))
+        tiles = everything[self._needed(boxes.hull(), everything, known.min(keepdims=True)[0])[0]]
+        floors = self._floors(boxes, tiles, known.min(axis=1), method.shifted)
+        keep = self._needed(boxes, tiles, floors)
+        floors = np.maximum(known, floors[:, None])
+        # A box around scattered queries reaches many tiles that none of them needs.
+        scattered = (boxes.high - boxes.low).max(axis=0) > 8
+        for k in np.flatnonzero(scattered & (keep.sum(axis=1) > 4 * _JOB)):
+            each, near = Boxes.around(columns[:, k * _SIZE : (k + 1) * _SIZE], 1), tiles[keep[k]]
+            own = floors[k, : each.low.shape[1]]
+            own[:] = self._floors(each, near, own, method.shifted)
+            keep[k, keep[k]] = self._needed(each, near, own).any(axis=0)
+
+        owners, jobs = _list_jobs(tiles, keep, len(everything))
+        values = np.full(floors.shape, -np.inf)
+        floors = values.copy() if self._planner.profile.compact else floors
         if len(jobs):
             parts = self._run(method, calls.pad(queries, values.size), owners, jobs)
             present, starts = np.unique(owners, return_index=True)
@@ -106,31 +118,28 @@ class Tiles:
             floors[present] = np.maximum(floors[present], np.where(doubt, safe, -np.inf))
         return values.ravel()[:count], floors.ravel()[:count]
 
-    def _select(self, boxes: Boxes, floors: Array, sure: bool) -> tuple[Array, Array, Array]:
-        """Source tiles, a mask of those that each box needs, and the floors that this supposes.
+    def _floors(self, boxes: Boxes, tiles: Array, known: Array, sure: bool) -> Array:
+        """For each box, a log sum that its queries probably reach; if ``sure``, that they do."""
+        profile = self._planner.profile
+        if profile.compact or len(tiles) < 2:
+            return known
+        near, log_weights = self._boxes.take(tiles), self._log_weights[tiles]
+        if not sure:
+            most = log_weights + log_bound(profile, boxes.gaps(near))
+            return np.maximum(known, most.max(axis=1) - math.log(_SIZE) - 6)
+        # The best tile may owe its weight to the one source that a query leaves out.
+        least = log_weights + log_bound(profile, boxes.spans(near))
+        return np.maximum(known, np.partition(least, -2)[:, -2])
 
-        All that is left out of a sum comes to at most ``rtol / 2`` of its floor. If ``sure``, the
-        floors are true lower bounds, and stay so.
-        """
-        profile, log_weights = self._planner.profile, self._log_weights
-        allowed = (
-            -np.inf if profile.compact else math.log(self._planner.rtol / 2 / len(log_weights))
-        )
-        most = log_weights + log_bound(profile, boxes.hull().gaps(self._boxes))[0]
-        tiles = np.flatnonzero(most > floors.min() + allowed)
-        near, log_weights = self._boxes.take(tiles), log_weights[tiles]
-        most = log_weights + log_bound(profile, boxes.gaps(near))
+    def _needed(self, boxes: Boxes, tiles: Array, floors: Array) -> Array:
+        """Which tiles each box needs. The others add at most ``rtol / 2`` of its floor in all."""
+        profile, rtol = self._planner.profile, self._planner.rtol
+        most = self._log_weights[tiles] + log_bound(profile, boxes.gaps(self._boxes.take(tiles)))
         if profile.compact:
-            floors = np.full_like(floors, -np.inf)
-        elif not sure:
-            floors = np.maximum(floors, most.max(axis=1, initial=-np.inf) - math.log(_SIZE) - 4)
-        elif len(tiles) > 1:
-            # The best tile may owe its weight to the one source that a query leaves out.
-            lowest = log_weights + log_bound(profile, boxes.spans(near))
-            floors = np.maximum(floors, np.partition(lowest, -2)[:, -2])
-        # The second test keeps a tile when distances are too great for `allowed` to register.
-        limits = (floors + allowed - 1e-6 * abs(floors))[:, None]
-        return tiles, (most >= limits) & (most > -np.inf), floors
+            return most > -np.inf
+        # The last term covers the rounding of distances so great that it exceeds the tolerance.
+        limits = floors + math.log(rtol / 2 / len(self._log_weights)) - 1e-6 * abs(floors)
+        return (most >= limits[:, None]) & (most > -np.inf)
 
     def _run(self, method: Method, queries: Queries, owners: Array, jobs: Array) -> Array:
         """``(jobs, _SIZE)`` log sums."""

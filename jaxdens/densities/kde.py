@@ -106,7 +106,14 @@ class KDE(ProperDensity):
         precision = jax.dtypes.canonicalize_dtype(precision) if from_jax else precision
         origin = choose_origin(sample, roots.axis_units(root), precision)
         # The subtraction also copies, so a later write by the caller changes nothing here.
-        leaves = sample.points - origin, origin, sample.shares, sample.counts, sample.size, root
+        leaves = (
+            subtract(sample.points, origin),
+            origin,
+            sample.shares,
+            sample.counts,
+            sample.size,
+            root,
+        )
         self._set(**dict(zip(self._leaves, to_jax(leaves) if from_jax else leaves, strict=True)))
 
     @property

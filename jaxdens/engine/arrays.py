@@ -50,7 +50,8 @@ def matmul(left: Array, right: Array) -> Array:
         return jnp.matmul(left, right, precision="highest")
     if 2**13 < left.size * right.size // len(right) < 2**25:
         # BLAS would wake threads that go on spinning, on the cores that XLA is about to need.
-        return np.einsum("ij,j...->i..." if left.ndim == 2 else "j,j...->...", left, right)
+        rule = "ij,j...->i..." if left.ndim == 2 else "j,j...->..."
+        return np.einsum(rule, left, right, order="F" if left.flags.f_contiguous else "C")
     return left @ right
 
 

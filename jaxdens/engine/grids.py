@@ -160,7 +160,7 @@ def gridded_sum(
     *,
     bounds: Array,
     shape: tuple[int, ...],
-    order: int = 6,
+    order: int = 8,
 ) -> jax.Array:
     """``sum_i w_i exp(-|H^(-1/2) (q - x_i)|^2 / 2)`` for each query, in linear time.
 
@@ -178,7 +178,7 @@ def gridded_sum(
         Nodes along each axis. With a matrix ``H`` the grid is sheared to whiten it, and grows to
         hold the bounds, so it needs more.
     order : int
-        Nodes that a point touches along each axis: 4, 6, 8, 10 or 12.
+        Nodes that a point touches along each axis: 4, 8 or 12.
 
     Examples
     --------

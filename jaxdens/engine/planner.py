@@ -24,6 +24,7 @@ _DISTANCES = {1: (10.0, 36.0), 2: (5.0, 12.0, 36.0), 3: (2.5, 6.0)}
 class Design(NamedTuple):
     """A grid to build. Positions are in bandwidths from the planner's centre."""
 
+    serves: tuple[Array, Array]  # The corners of the box of queries that it is meant for.
     low: Array
     shape: tuple[int, ...]
     order: int
@@ -34,8 +35,7 @@ class Design(NamedTuple):
     cost: float
 
     def holds(self, columns: Array) -> Array:
-        places = (columns.T - self.low) * self.width
-        return ((places >= 0) & (places <= np.subtract(self.shape, self.order))).all(axis=1)
+        return ((columns.T >= self.serves[0]) & (columns.T <= self.serves[1])).all(axis=1)
 
 
 class _Survey(NamedTuple):
@@ -95,7 +95,7 @@ class Planner:
         exact, setup = self.exact_cost(size), self._ordering_cost(size, ready)
         if exact < (4e7 if built else 1e6):
             return None
-        extent = _extent(self.whiten(queries))
+        extent = self._extent_of(queries)
         whole = None if built else self._design(*extent, distances[0], size)
         if whole and whole.cost < min(exact, setup):
             return whole
@@ -118,7 +118,12 @@ class Planner:
 
     @cached_property
     def _extent(self) -> tuple[Array, Array]:
-        return _extent(self.whiten(self.points))
+        return self._extent_of(self.points)
+
+    def _extent_of(self, points: Array) -> tuple[Array, Array]:
+        # Chunks stay in the cache, and in memory that is already mapped.
+        chunks = np.array_split(points, len(points) // plans.GRID_CHUNK + 1)
+        return _extent(np.column_stack([end for c in chunks for end in _extent(self.whiten(c))]))
 
     def _ordering_cost(self, queries: int, ready: bool) -> float:
         return 5e6 + (100 + 70 * self.dim) * (queries + (0 if ready else self.count))
@@ -129,7 +134,7 @@ class Planner:
         tolerance = min(0.45 * self.rtol, 1e-3)
         depth = math.log(20 / tolerance) - math.log(self.light)
         band = min(math.sqrt(distance**2 + 2 * depth), splines.UNDERFLOW)
-        first, last = self._extent
+        serves, (first, last) = (low, high), self._extent
         low, high = np.maximum(low, first - distance), np.minimum(high, last + distance)
         if not (low <= high).all():
             return None
@@ -141,11 +146,11 @@ class Planner:
             shape = tuple(plans.grid_length(n * width + order + 2, self.dim) for n in high - low)
             reach = plans.grid_reach(band * width)
             nodes = math.prod(map(float, shape))
-            cost = (self.count + queries) * (8 + 2 * order**self.dim)
-            cost += nodes * self.dim * (20 + 0.2 * (reach + plans.GRID_BLOCK))
+            cost = (self.count + queries) * (4 + 1.6 * order**self.dim)
+            cost += nodes * self.dim * (12 + reach / 4)
             cost = 2e6 + self.platform.grid_ns * cost if nodes <= plans.GRID_NODES else math.inf
             start = (low + high - (np.array(shape, float) - order) / width) / 2
-            return Design(start, shape, order, width, reach, distance, tolerance, cost)
+            return Design(serves, start, shape, order, width, reach, distance, tolerance, cost)
 
         best = min(map(design, splines.ORDERS), key=lambda design: design.cost)
         return best if best.cost < math.inf else None
@@ -169,10 +174,14 @@ class Planner:
         else:
             power, depth = self.profile.power, 16 - math.log(self.rtol or 1e-16)
             radius = (nearest**power + power * depth) ** (1 / power)
-        radius = radius + tile_radius(self.count) + tile_radius(len(queries))
+        spacing = tile_radius(self.count)
+        radius = radius + (1 + self.dim / 12) * (spacing + tile_radius(len(queries)))
         shares = ((ranges <= radius[:, None]).sum(axis=1) - (nearest > 8)).clip(0) / sampled
-        pairs = shares * self.count + 4 * plans.SPATIAL_TILE
-        return _Survey(near, nearest, 1.5 * self._pair * pairs * len(queries) / len(nearest))
+        pairs = (shares * self.count + 4 * plans.SPATIAL_TILE) * len(queries) / len(nearest)
+        # A query with no source nearby takes a second, slower pass.
+        lonely = (nearest > 8) | (spacing * plans.SPATIAL_TILE ** (-1 / self.dim) > 4)
+        effort = np.where(lonely & (not self.profile.compact), 4.0, 1.8)
+        return _Survey(near, nearest, effort * self._pair * pairs)
 
 
 def _some(rows: Array, most: int) -> Array:
@@ -197,7 +206,7 @@ def _boxes(
     seed = columns[:, survey.costs[hopeful].argmax(), None]
     columns = columns[:, abs(columns - seed).max(axis=0).argsort()]
     counts = {math.ceil(columns.shape[1] * share) for share in (1, 0.9, 0.7, 0.45, 0.2, 0.08, 0.02)}
-    for count, growth in itertools.product(counts, (0.1, 0.5, 3.0)):
+    for count, growth in itertools.product(counts, (0.1, 0.5, 2.0, 8.0)):
         first, last = _extent(columns[:, :count])
         margin = growth * (last - first + 4)
         unseen = len(low) / len(hopeful) / (1 + 2 * growth) ** 6

@@ -98,7 +98,7 @@ def job_platform(platform: Platform) -> Platform:
 
 def window_rows(nodes: int) -> int:
     """Points to spread or gather in one step, when each touches this many nodes."""
-    return min(2**13, 2 ** (2**18 // nodes).bit_length() // 2)
+    return 2 ** max(4, (2**15 // nodes).bit_length() - 1)
 
 
 def grid_length(nodes: float, dim: int) -> int:

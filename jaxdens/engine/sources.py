@@ -43,7 +43,7 @@ class Frame(NamedTuple):
         """The points in the sources' units and dtype, short of overflow."""
         xp = namespace(points, self.units)
         limit = float(np.finfo(dtype).max) / 4
-        return xp.minimum(xp.maximum(points / self.units, -limit), limit).astype(dtype)
+        return xp.asarray((points / self.units).clip(-limit, limit), dtype)
 
 
 def whiten(offsets: Array, metric: Array) -> Array:
@@ -76,7 +76,7 @@ def prepare(
 
     points = frame.place(points, dtype)
     columns = weights / largest, weights / scales, xp.log(scales) - xp.log(largest)
-    rows = Rows(points, *(column.astype(dtype) for column in columns))
+    rows = Rows(points, *(xp.asarray(column, dtype) for column in columns))
     products = profile.gaussian and points.shape[1] >= plans.PRODUCT_DIM
     sources = Sources(rows, metric)
     return with_whitened(sources, products) if products or root.ndim == 2 else sources, frame

@@ -18,7 +18,7 @@ import numpy as np
 from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.elementary import polynomial
 
-ORDERS = (4, 6, 8, 10, 12)
+ORDERS = (4, 8, 12)  # Rows of other lengths do not fill whole vectors.
 LEAST_WIDTH = 2.0  # Below this the spline's transform has zeros where the Gaussian's matters.
 UNDERFLOW = 38.0  # Bandwidths at which a Gaussian leaves the range of float64.
 
