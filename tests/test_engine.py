@@ -46,7 +46,7 @@ def test_every_method_of_every_plan_agrees(x64, rng, platform, dim):
     expected = oracles.logpdf(data[:40] + 0.1, data, matrix) + oracles.log_mass("gaussian", dim)
     expected += np.log(300 * np.linalg.det(root))
     for method in methods(profile, platform, sources):
-        assert_allclose(jax.jit(method.__call__)(queries, sources, Used()), expected, atol=1e-12)
+        assert_allclose(jax.jit(method)(queries, sources, Used()), expected, atol=1e-12)
 
 
 def _total(x, data, h, weights):

@@ -53,6 +53,11 @@ def pad(arrays: Any, rows: int, start: int = 0) -> Any:
     return arrays._make([a if a is None else pad_rows(a[start:end], rows) for a in arrays])
 
 
+def take(arrays: Any, rows: Array) -> Any:
+    """These rows of each array in a tree."""
+    return jax.tree.map(itemgetter(rows), arrays)
+
+
 def to_device(tree: Any) -> Any:
     """Arrays that nothing else will write to, kept on the device in their own dtypes."""
     with host_scope():
@@ -65,14 +70,20 @@ def run(methods: Sequence[Method], queries: Any, sources: Any, count: int) -> Ar
     ``queries`` is a named tuple that starts with an ``(m, d)`` array. A later method is compiled
     only when an earlier one leaves it some query.
     """
-    most = plans.rows_per_call(platform(), count, queries[0].shape[1])
-    values = run_in_chunks(methods[0], queries, sources, most, count)
+    dim = queries[0].shape[1]
+    most = plans.rows_per_call(platform(), count, dim) // 2
+
+    def apply(method: Method, queries: Any) -> Array:
+        total = len(queries[0])
+        size = 8 if total <= 8 else bucket(min(total, most), dim)
+        return run_in_chunks(method, queries, sources, size, count)
+
+    values = apply(methods[0], queries)
     for method in methods[1:]:
         gaps = np.isnan(values)
         if not gaps.any():
             break
-        rest = jax.tree.map(itemgetter(gaps), queries)
-        values[gaps] = run_in_chunks(method, rest, sources, most, count)
+        values[gaps] = apply(method, take(queries, gaps))
     return values
 
 
@@ -81,10 +92,9 @@ def _call(method: Method, queries: Any, sources: Any, used: Array) -> Array:
     return method(queries, sources, Used(*used))
 
 
-def run_in_chunks(method: Method, queries: Any, sources: Any, most: int, count: int = 0) -> Array:
-    """One method, on about ``most`` queries a call. Ctrl-C gets through between calls."""
-    total, dim = queries[0].shape
-    size = 8 if total <= 8 else bucket(min(total, most // 2), dim)
+def run_in_chunks(method: Method, queries: Any, sources: Any, size: int, count: int = 0) -> Array:
+    """One method, on ``size`` queries a call. Ctrl-C gets through between calls."""
+    total = len(queries[0])
     values = np.empty(total, queries[0].dtype)
     with host_scope():
         for start in with_progress(range(0, total, size)):

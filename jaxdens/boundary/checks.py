@@ -57,7 +57,7 @@ def check_shape(value: Any, dim: int) -> tuple[int, ...]:
 
 
 def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = None) -> Array:
-    """``(d, 2)`` ends, from one ``(low, high)`` or one per axis. ``default()`` fills in for None."""
+    """``(d, 2)`` ends, from one ``(low, high)`` or one per axis. None takes ``default()``."""
 
     def is_sequence(value: Any) -> bool:
         return isinstance(value, list | tuple) or np.ndim(value) > 0

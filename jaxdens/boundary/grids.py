@@ -1,5 +1,6 @@
 """A Gaussian sum kept on a grid, built and read a chunk at a time."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxdens.boundary import calls
 from jaxdens.engine import grids, plans, splines
-from jaxdens.engine.arrays import Array
+from jaxdens.engine.arrays import Array, matmul
 from jaxdens.engine.methods import Queries
 from jaxdens.engine.planner import Design, Planner
 from jaxdens.engine.tiling import Used
@@ -23,7 +24,8 @@ class _Weighted(NamedTuple):
     weights: Array
 
 
-class _Read(NamedTuple):
+@dataclass(frozen=True)
+class _Read:
     order: int
 
     def __call__(self, queries: Queries, grid: tuple[Array, grids.Lattice], used: Used) -> Array:
@@ -40,34 +42,37 @@ class Grid:
         self._lattice = grids.Lattice(corner, planner.turn * width)
 
         sources = _Weighted(planner.points, planner.weights)
-        size = min(calls.bucket(planner.count, planner.dim), plans.GRID_CHUNK)
-        state = np.zeros(design.shape), np.zeros(())
+        if planner.dim == 3:
+            rows = self._by_cell(planner.points)
+            sources = _Weighted(*(array.take(rows, axis=0) for array in sources))
+        size, state = plans.GRID_CHUNK, (np.zeros(design.shape), np.zeros(()))
         with calls.host_scope():
             for start in calls.with_progress(range(0, planner.count, size)):
-                chunk = (a.astype(np.float64, copy=False) for a in calls.pad(sources, size, start))
+                chunk = [a.astype(np.float64, copy=False) for a in calls.pad(sources, size, start)]
                 rows = min(size, planner.count - start)
-                # Waiting for the last chunk, with this one ready, bounds the queue and lets Ctrl-C in.
-                state = _spread(
-                    jax.block_until_ready(state),
-                    *chunk,
-                    self._lattice,
-                    width,
-                    order=order,
-                    used=rows,
-                )
+                jax.block_until_ready(state)  # Stay one chunk ahead, and no further.
+                state = _spread(state, *chunk, self._lattice, width, order=order, used=rows)
             taps = (f(design.reach, width, order) for f in (splines.taps, splines.aliasing))
             self._sums = _certified_sums(state, *taps, width, design.tolerance, order=order)
 
     def __call__(self, points: Array, skip: Array) -> Array:
         """Log sums, with NaN where the error might be too large."""
-        queries = Queries(points.astype(np.float64, copy=False))
-        grid = self._sums, self._lattice
-        sums = calls.run_in_chunks(_Read(self.design.order), queries, grid, plans.GRID_CHUNK)
+        order = self._by_cell(points) if points.shape[1] == 3 else slice(None)
+        queries, sums = Queries(points[order].astype(np.float64, copy=False)), np.empty(len(points))
+        grid, size = (self._sums, self._lattice), 256 if len(points) <= 2048 else plans.GRID_CHUNK
+        sums[order] = calls.run_in_chunks(_Read(self.design.order), queries, grid, size)
         if skip is not None:
             own = self._weights[skip]
             sums = np.where(sums >= 2 * own, sums - own, np.nan)
         return np.log(sums, out=sums)
 
+    def _by_cell(self, points: Array) -> Array:
+        """An order in which neighbours share nodes, since a 3-D grid is far larger than a cache."""
+        corner, axes = self._lattice
+        cells = matmul(points - corner, axes * (32 / np.array(self.design.shape)))
+        cells = cells.clip(0, 31).astype(np.uint16)
+        return (cells[:, 0] << 10 | cells[:, 1] << 5 | cells[:, 2]).argsort(kind="stable")
+
     def __str__(self) -> str:
-        nodes = " x ".join(map(str, self.design.shape))
-        return f"a grid of {nodes} nodes, {self.design.width:.1f} a bandwidth, order {self.design.order}"
+        _, _, shape, order, width, *_ = self.design
+        return f"a grid of {' x '.join(map(str, shape))} nodes, {width:.1f} to h, order {order}"

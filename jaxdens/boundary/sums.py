@@ -59,9 +59,9 @@ class KernelSum:
         if is_traced(points, *self._arrays):
             return self._traced(points, skip)
         report = [] if report is None else report
-        small = len(points) * len(self._arrays[0]) < plans.PLANNED_PAIRS and not self._grids
+        count, dim = self._arrays[0].shape
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            if small:
+            if not (self._grids or plans.worth_planning(len(points) * count, dim)):
                 return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
 

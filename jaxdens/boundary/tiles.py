@@ -49,37 +49,31 @@ class Tiles:
             return pad_rows(leaf.take(order, axis=0), length).reshape(-1, _SIZE, *leaf.shape[1:])
 
         rows = sources.rows._replace(numbers=np.arange(len(order), dtype=np.int32))
-        self._geometry = sources._replace(rows=rows._make([None] * len(rows)))
+        self._geometry = sources._replace(rows=jax.tree.map(lambda leaf: leaf[:1].copy(), rows))
         self._sources = calls.to_device(sources._replace(rows=jax.tree.map(tiled, rows)))
 
     def __call__(self, points: Array, skip: Array, least: float) -> Array:
         """Log sums at finite points. Those below ``least`` are only known to be so."""
         dtype, profile = self._geometry.metric.dtype, self._planner.profile
         queries = Queries(self._frame.place(points, dtype), skip)
+        platform = plans.job_platform(self._planner.platform)
         least -= self._frame.log_weight
         whitened = self._geometry.centre is not None
         far = loses_digits(queries, self._geometry) if whitened else np.zeros(len(points), bool)
         values, pending = np.full(len(points), -np.inf), np.ones(len(points), bool)
 
-        # First suppose that a query has at least one light source within four bandwidths.
-        light = math.log(self._planner.light) - self._frame.log_weight
-        for chosen, way in [
-            (~far, (whitened, False)),
-            (~far, (whitened, True)),
-            (far, (False, True)),
-        ]:
+        # The first pass supposes that a query has at least one light source within four bandwidths.
+        supposed = math.log(self._planner.light) - self._frame.log_weight - 8
+        ways = [(~far, whitened, False), (~far, whitened, True), (far, False, True)]
+        for chosen, whitened, shifted in ways:
+            method = Method(profile, platform, whitened, shifted, checked=False)
             rows = np.flatnonzero(pending & chosen)
-            floors = np.maximum(values[rows] if way[1] else np.full(len(rows), light - 8), least)
-            order = spatial_order(self._columns(queries.points[rows]), _SIZE) if len(rows) else rows
-            rows, floors = rows[order], floors[order]
-            method = Method(
-                profile, plans.job_platform(self._planner.platform), *way, checked=False
-            )
+            rows = rows[spatial_order(self._columns(queries.points[rows]), _SIZE)]
             for start in calls.with_progress(range(0, len(rows), _GROUP)):
-                group, part = rows[start : start + _GROUP], slice(start, start + _GROUP)
-                some = jax.tree.map(lambda leaf: leaf[group], queries)  # noqa: B023
-                values[group], floor = self._sum_group(method, some, floors[part])
-                pending[group] = (np.maximum(values[group], least) < floor) & (not way[1])
+                group = rows[start : start + _GROUP]
+                floors = np.maximum(np.where(shifted, values[group], supposed), least)
+                values[group], floors = self._sum_group(method, calls.take(queries, group), floors)
+                pending[group] = np.maximum(values[group], least) < floors
         return values + self._frame.log_weight
 
     def _columns(self, placed: Array) -> Array:
@@ -100,7 +94,8 @@ class Tiles:
         for k in np.flatnonzero(scattered & (keep.sum(axis=1) > 4 * _JOB)):
             each, near = Boxes.around(columns[:, k * _SIZE : (k + 1) * _SIZE], 1), tiles[keep[k]]
             own = floors[k, : each.low.shape[1]]
-            own[:] = self._floors(each, near, own, method.shifted)
+            if method.shifted:
+                own[:] = self._floors(each, near, own, sure=True)
             keep[k, keep[k]] = self._needed(each, near, own).any(axis=0)
 
         owners, jobs = _list_jobs(tiles, keep, len(everything))
@@ -149,7 +144,7 @@ class Tiles:
         with calls.host_scope():
             for start in range(0, len(jobs), batch):
                 chosen = np.minimum(np.arange(start, start + batch), len(jobs) - 1)
-                some = jax.tree.map(lambda leaf: leaf[owners[chosen]], tiled)  # noqa: B023
+                some = calls.take(tiled, owners[chosen])
                 results.append(_run_jobs(method, some, self._sources, jobs[chosen]))
                 jax.block_until_ready(results[-2:-1])  # Stay one call ahead, and no further.
         return np.concatenate(results, dtype=np.float64)[: len(jobs)]

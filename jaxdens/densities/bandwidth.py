@@ -27,7 +27,7 @@ def silverman_factor(size: Array, dim: int) -> Array:
 
 
 class Root(NamedTuple):
-    """A bandwidth as a regular matrix ``R`` with ``H = R R^T``, where forming ``H`` loses digits."""
+    """A bandwidth as a regular matrix ``R`` with ``H = R R^T``, since ``H`` holds fewer digits."""
 
     matrix: Array
 

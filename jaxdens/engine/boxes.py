@@ -15,23 +15,24 @@ from jaxdens.engine.profiles import Profile
 def spatial_order(columns: Array, size: int) -> Array:
     """An order of ``(d, n)`` points in which each run of ``size`` lies close together.
 
-    It cuts the widest axis into slabs of equal count, then each slab along another axis. Counts,
-    unlike a lattice of cells, are not upset by skew or outliers.
+    It cuts the widest axis into slabs of equal count, then each slab likewise. Counts, unlike a
+    lattice of cells, are not upset by skew or outliers. Up to three axes are each cut once; more
+    are halved as often as they are the widest.
     """
+    halving = len(columns) > 3
 
     def arrange(rows: Array, axes: list[int]) -> Array:
         tiles = -(-len(rows) // size)
-        if tiles == 1:
+        if tiles <= 1:
             return rows
-        few = np.sort(columns[np.ix_(axes, rows[:: len(rows) // 16])])
-        axis = axes[(few[:, -3] / 2 - few[:, 2] / 2).argmax()]
+        axis = axes[np.ptp(columns[np.ix_(axes, rows[:: len(rows) // 32])], axis=1).argmax()]
         rows = rows[columns[axis, rows].argsort()]
         if len(axes) == 1:
             return rows
-        step = size * -(-tiles // math.ceil(tiles ** (1 / len(axes))))
-        others = [k for k in axes if k != axis]
+        slabs = 2 if halving else math.ceil(tiles ** (1 / len(axes)))
+        step, rest = size * -(-tiles // slabs), [k for k in axes if halving or k != axis]
         return np.concatenate(
-            [arrange(rows[k : k + step], others) for k in range(0, len(rows), step)]
+            [arrange(rows[k : k + step], rest) for k in range(0, len(rows), step)]
         )
 
     return arrange(np.arange(columns.shape[1]), list(range(len(columns))))
@@ -52,7 +53,7 @@ class Boxes(NamedTuple):
         return cls(low - slack, high + slack)
 
     def take(self, index: Array) -> Self:
-        return type(self)(self.low[:, index], self.high[:, index])
+        return type(self)(self.low.take(index, axis=1), self.high.take(index, axis=1))
 
     def hull(self) -> Self:
         return type(self)(self.low.min(axis=1, keepdims=True), self.high.max(axis=1, keepdims=True))
@@ -60,7 +61,8 @@ class Boxes(NamedTuple):
     def gaps(self, other: Self) -> Array:
         """``(d, ours, theirs)``: the least distance along each axis."""
         ahead = other.low[:, None] - self.high[..., None]
-        return np.maximum(np.maximum(ahead, self.low[..., None] - other.high[:, None]), 0)
+        np.maximum(ahead, self.low[..., None] - other.high[:, None], out=ahead)
+        return np.maximum(ahead, 0, out=ahead)
 
     def spans(self, other: Self) -> Array:
         """``(d, ours, theirs)``: the greatest distance along each axis."""

@@ -67,7 +67,7 @@ def _partial_jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> A
     moving = {k: tangent for k, tangent in enumerate(jax.tree.leaves(tangents)) if _moves(tangent)}
 
     def of_moving(chosen: dict[int, Array]) -> Any:
-        return function(*tree.unflatten(chosen.get(k, leaf) for k, leaf in enumerate(leaves)))
+        return function(*jax.tree.unflatten(tree, (chosen.get(k, a) for k, a in enumerate(leaves))))
 
     return jax.jvp(of_moving, ({k: leaves[k] for k in moving},), (moving,))
 

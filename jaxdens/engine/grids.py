@@ -79,7 +79,7 @@ def gather(sums: Array, points: Array, lattice: Lattice, order: int, used: Array
     def read(points: Array) -> Array:
         first, factors, outside = _locate(points, lattice, sums.shape, order)
         numbers = lax.GatherDimensionNumbers(*_window(dim))
-        window = lax.gather(sums, first, numbers, (order,) * dim, mode="promise_in_bounds")
+        window: Array = lax.gather(sums, first, numbers, (order,) * dim, mode="promise_in_bounds")
         for k in range(dim):
             along = factors[:, k].reshape(-1, order, *[1] * (dim - 1 - k))
             window = sum(window[:, a] * along[:, a] for a in range(order))

@@ -5,6 +5,7 @@ those. The last answers all of them.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ class _End(NamedTuple):
     number: Array
 
 
-class Method(NamedTuple):
+@dataclass(frozen=True)
+class Method:
     """One way to sum.
 
     ``whitened`` takes distances between points that were centred and whitened beforehand, which is

@@ -18,7 +18,7 @@ from jaxdens.engine.profiles import Profile
 from jaxdens.engine.roots import whitening
 
 # For each dimension, the distances in bandwidths out to which successive grids meet the tolerance.
-_DISTANCES = {1: (10.0, 36.0), 2: (5.0, 12.0, 36.0), 3: (2.5, 6.0)}
+_DISTANCES = {1: (20.0, 36.0), 2: (5.0, 12.0, 36.0), 3: (2.5, 6.0)}
 
 
 class Design(NamedTuple):
@@ -35,14 +35,14 @@ class Design(NamedTuple):
     cost: float
 
     def holds(self, columns: Array) -> Array:
-        return ((columns.T >= self.serves[0]) & (columns.T <= self.serves[1])).all(axis=1)
+        return (columns.T.clip(*self.serves) == columns.T).all(axis=1)
 
 
 class _Survey(NamedTuple):
     """A random few of the queries."""
 
     columns: Array
-    nearest: Array  # The distance to the nearest of a random few sources.
+    gaps: Array  # About how far each is from its nearest source.
     costs: Array  # For tiles to answer the queries that each one stands for.
 
 
@@ -102,11 +102,12 @@ class Planner:
 
         survey = self._survey(queries)
         tried = np.zeros(len(survey.costs))
-        for design in built:
-            tried = np.maximum(tried, design.distance * design.holds(survey.columns))
-        best, least = None, min(exact, setup + survey.costs.sum())
+        for earlier in built:
+            tried = np.maximum(tried, earlier.distance * earlier.holds(survey.columns))
+        # These costs are guesses, so a grid has to win clearly.
+        best, least = None, 0.7 * min(exact, setup + survey.costs.sum())
         for distance in distances:
-            hopeful = (tried < distance) & (survey.nearest < distance + 1)
+            hopeful = (tried < distance) & (survey.gaps < distance)
             for low, high, unseen in _boxes(survey, hopeful, *extent):
                 design = self._design(low, high, distance, size)
                 if design and design.cost < least:
@@ -143,7 +144,7 @@ class Planner:
 
         def design(order: int) -> Design:
             width = splines.width_for(tolerance, distance, order)
-            shape = tuple(plans.grid_length(n * width + order + 2, self.dim) for n in high - low)
+            shape = plans.grid_shape((high - low) * width + order + 2)
             reach = plans.grid_reach(band * width)
             nodes = math.prod(map(float, shape))
             cost = (self.count + queries) * (4 + 1.6 * order**self.dim)
@@ -157,7 +158,9 @@ class Planner:
 
     def _survey(self, queries: Array) -> _Survey:
         near, far = self.whiten(_some(queries, 128)), self.whiten(_some(self.points, 1024))
-        ranges = np.sqrt(sum(np.subtract.outer(a, b) ** 2 for a, b in zip(near, far, strict=True)))
+        ranges: Array = np.sqrt(
+            sum(np.subtract.outer(a, b) ** 2 for a, b in zip(near, far, strict=True))
+        )
         ranges.sort()
         nearest, sampled = ranges[:, 0], ranges.shape[1]
 
@@ -175,13 +178,18 @@ class Planner:
             power, depth = self.profile.power, 16 - math.log(self.rtol or 1e-16)
             radius = (nearest**power + power * depth) ** (1 / power)
         spacing = tile_radius(self.count)
-        radius = radius + (1 + self.dim / 12) * (spacing + tile_radius(len(queries)))
+        # Scattered queries choose tiles one by one, which limits what their own box can add.
+        radius += (1 + self.dim / 12) * (
+            spacing + np.minimum(tile_radius(len(queries)), 4 + spacing)
+        )
         shares = ((ranges <= radius[:, None]).sum(axis=1) - (nearest > 8)).clip(0) / sampled
         pairs = (shares * self.count + 4 * plans.SPATIAL_TILE) * len(queries) / len(nearest)
+        # Among the data, the nearest of all sources is much nearer than the nearest sampled one.
+        gap = nearest - 2 * (ranges[:, min(8, sampled - 1)] - nearest)
+        gap = np.maximum(gap, spacing * plans.SPATIAL_TILE ** (-1 / self.dim))
         # A query with no source nearby takes a second, slower pass.
-        lonely = (nearest > 8) | (spacing * plans.SPATIAL_TILE ** (-1 / self.dim) > 4)
-        effort = np.where(lonely & (not self.profile.compact), 4.0, 1.8)
-        return _Survey(near, nearest, effort * self._pair * pairs)
+        effort = np.where((gap > 4) & (not self.profile.compact), 4.0, 1.8)
+        return _Survey(near, gap, effort * self._pair * pairs)
 
 
 def _some(rows: Array, most: int) -> Array:

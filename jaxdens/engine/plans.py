@@ -20,7 +20,6 @@ REVERSE_PRODUCT_DIM = 4  # A reverse derivative stores its tiles anyway.
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
 
-PLANNED_PAIRS = 2**24  # Fewer than this are summed before a plan could pay for itself.
 SPATIAL_TILE = 128  # Points that share a bounding box.
 GRID_NODES = 2**24  # In one grid.
 GRID_BLOCK = 64  # The side of the matrices that a convolution multiplies by.
@@ -101,12 +100,20 @@ def window_rows(nodes: int) -> int:
     return 2 ** max(4, (2**15 // nodes).bit_length() - 1)
 
 
-def grid_length(nodes: float, dim: int) -> int:
-    """The next of a few lengths for a grid's axis; each new shape has to be compiled."""
+def worth_planning(pairs: int, dim: int) -> bool:
+    """Whether the plain sum is long enough that compiling another method could pay."""
+    return pairs >= (2**24 if dim == 1 else 2**27)
+
+
+def grid_shape(nodes: Array) -> tuple[int, ...]:
+    """The next of a few shapes with at least these lengths; each new shape has to be compiled."""
+    dim = len(nodes)
     if dim == 1:
-        return int(4 ** math.ceil(math.log(max(nodes, 4096), 4)))
-    step = max(32, 2 ** (math.ceil(math.log2(nodes)) - dim))
-    return int(step * math.ceil(nodes / step))
+        return (4 ** math.ceil(math.log(max(nodes[0], 16384), 4)),)
+    if dim == 2 and max(nodes) <= 512:
+        return 512, 512
+    steps = (max(32, 2 ** (math.ceil(math.log2(length)) - dim)) for length in nodes)
+    return tuple(step * math.ceil(length / step) for length, step in zip(nodes, steps, strict=True))
 
 
 def grid_reach(nodes: float) -> int:

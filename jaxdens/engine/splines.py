@@ -48,15 +48,15 @@ def spline_weights(fraction: Array, order: int) -> Array:
 
 
 @cache
-def _normal_rule() -> tuple[Array, Array]:
+def _normal_rule() -> tuple[list[float], list[float]]:
     """Nodes and weights for the mean of an even function of a standard normal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(20)
-    return nodes[10:], weights[10:] / weights[10:].sum()
+    return nodes[10:].tolist(), (weights[10:] / weights[10:].sum()).tolist()
 
 
 def taps(reach: int, width: Array, order: int) -> Array:
     """The convolution's weights at offsets of ``0 .. reach`` nodes."""
-    xp, (t, weights) = namespace(width), _normal_rule()
+    xp, (t, weights) = namespace(width), np.array(_normal_rule())
     r = xp.minimum(np.arange(reach + 1) / width, UNDERFLOW + 2)
     z = (r[:, None] + 1j * t) / width
     sharpening = (((1 / polynomial(_SINHC, z * z)) ** (2 * order)).real * weights).sum(axis=1)
@@ -65,7 +65,7 @@ def taps(reach: int, width: Array, order: int) -> Array:
 
 def aliasing(reach: int, width: float, order: int) -> Array:
     """For each of the `taps`, a bound on the relative error of what passes through it."""
-    t, weights = _normal_rule()
+    t, weights = np.array(_normal_rule())
     # The splines carry part of the distance between two points, and the tap only the rest.
     r = np.arange(reach + 1) / width / (1 - order / (6 * width**2))
     z = (r[:, None] + 1j * t) / width
@@ -79,5 +79,8 @@ _IMAGES = 4.5
 
 def width_for(tolerance: float, distance: float, order: int) -> float:
     """About the width at which pairs ``distance`` bandwidths apart just meet the tolerance."""
-    slope = math.sqrt(distance**2 + order / 2)
-    return max(LEAST_WIDTH, slope / (2 * math.pi) * (_IMAGES / tolerance) ** (1 / order))
+    scale, width = (_IMAGES / tolerance) ** (1 / order) / (2 * math.pi), math.inf
+    for _ in range(3):
+        tap_distance = distance / (1 - order / (6 * width**2))
+        width = max(LEAST_WIDTH, scale * math.sqrt(tap_distance**2 + order / 2))
+    return width
