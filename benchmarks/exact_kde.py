@@ -120,7 +120,7 @@ def _cases():
         yield _case("pdf", 15_000, 7000, dim, _ours(), drop_in, _jitted()[0], _scipy(), pykeops)
         yield _case("logpdf", 10_000, 5000, dim, _ours(method="logpdf"), _scipy(method="logpdf"))
         yield _case("pdf", 10_000, 5000, dim, _ours(), *_jitted(), pykeops, **single)
-    for dim in (3, 5, 13, 20, 27):
+    for dim in (5, 20):
         yield _case("other sizes", 7919, 6007, dim, _ours(), _scipy(), pykeops)
     for n, m in [(1_000_000, 1), (1_000_000, 30), (50, 1_000_000), (1000, 1000)]:
         yield _case("fitted", n, m, 2, _ours(ours_fitted), _scipy(scipy_fitted))
@@ -132,7 +132,7 @@ def _cases():
         for one in (_ours(), _scipy())
     ]
     yield Case("100 sizes, float64, d=1", partial(correlated, 3100, 3100, 1), tuple(loops))
-    for dim in (1, 2, 8, 32):
+    for dim in (1, 2, 8):
         for k, name in enumerate(("data", "queries")):
             yield _case(f"gradient in {name}", 6000, 3000, dim, *_jitted(gradient=k), **single)
     for kernel, reach in [("epanechnikov", 5**0.5), ("exponential", 1)]:
@@ -140,7 +140,7 @@ def _cases():
         peer = Contender("scikit-learn", setup, ("sklearn.neighbors",))
         yield _case(kernel, 15_000, 7000, 2, _ours(bandwidth=0.2, kernel=kernel), peer)
     yield _case("memory", 200_000, 200_000, 2, _ours())
-    yield _case("memory of the gradient", 200_000, 200_000, 2, _jitted(gradient=0)[0], **single)
+    yield _case("memory of the gradient", 200_000, 5000, 2, _jitted(gradient=0)[0], **single)
 
 
 CASES = list(_cases())

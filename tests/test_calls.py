@@ -52,7 +52,7 @@ def test_data_go_to_the_device_once(rng, monkeypatch):
 
 def test_the_answer_does_not_depend_on_the_batch(rng):
     data, x = rng.normal(size=500), 30 * rng.normal(size=600_001)
-    kde = jd.KDE(data, 0.3)
+    kde = jd.KDE(data, 0.3, rtol=0)
     values, some = kde.logpdf(x), slice(None, None, 1000)
     assert_allclose(values[some], oracles.logpdf(x[some], data, 0.3), rtol=1e-13)
     assert_allclose(values[-3:], kde.logpdf(x[-3:]), rtol=1e-14)

@@ -118,6 +118,7 @@ GOOD = [[0.0, 1, 3, 4], [2, 0, 1, 5]]
         lambda cls: cls(GOOD).marginal([2]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:divide by zero")
 def test_raises_what_scipy_raises(call):
     with pytest.raises(ValueError) as expected:  # noqa: PT011
         call(stats.gaussian_kde)

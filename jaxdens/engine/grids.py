@@ -182,8 +182,9 @@ def gridded_sum(
 
     Examples
     --------
-    >>> gridded_sum(jnp.ones((1, 1)), jnp.zeros((1, 1)), bounds=[[-2, 2]], shape=(64,)).round(4)
-    Array([0.6065], dtype=float32)
+    >>> sums = gridded_sum(jnp.ones((1, 1)), jnp.zeros((1, 1)), bounds=[[-2, 2]], shape=(64,))
+    >>> print(f"{sums[0]:.4f}")
+    0.6065
     """
     queries, data, weights, root = common_arguments(queries, data, weights, bandwidth)
     dtype, bounds = data.dtype, jnp.asarray(bounds, data.dtype)
