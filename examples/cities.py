@@ -32,7 +32,7 @@ def main(picture="cities.png"):
     ).T
     points = project(longitude, latitude)
 
-    degrees = np.meshgrid(np.linspace(-130, 180, 620), np.linspace(-56, 70, 252))
+    degrees = np.meshgrid(np.linspace(-130, 180, 1240), np.linspace(-56, 70, 504))
     grid = project(*degrees)
     start = time.perf_counter()
     kde = jd.KDE(points, bandwidth=50.0, weights=people)

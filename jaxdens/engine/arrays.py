@@ -51,7 +51,8 @@ def matmul(left: Array, right: Array) -> Array:
     if 2**13 < left.size * right.size // len(right) < 2**25:
         # BLAS would wake threads that go on spinning, on the cores that XLA is about to need.
         rule = "ij,j...->i..." if left.ndim == 2 else "j,j...->..."
-        return np.einsum(rule, left, right, order="F" if left.flags.f_contiguous else "C")
+        tall = left.flags.f_contiguous and left.size > right.size  # Keep the long axis contiguous.
+        return np.einsum(rule, left, right, order="F" if tall else "C")
     return left @ right
 
 
