@@ -60,7 +60,8 @@ def run(case: Case) -> Iterator[dict[str, Any]]:
         if case.truth:
             truth = truth or in_new_process(_truth, case)
             rows, values = (array[truth[1] > 1e-300] for array in truth)
-            error = float(abs(answer[rows] / values - 1).max())
+            errors = abs(answer[rows] / values - 1)
+            error, record["median_error"] = float(errors.max()), float(np.median(errors))
         yield {
             "case": case.name,
             "contender": contender.name,

@@ -15,12 +15,14 @@ def main(results, picture):
     panels = figure.subplots(1, len(cases), squeeze=False)[0]
     for axes, (name, case) in zip(panels, cases, strict=True):
         for library, group in groupby(case, lambda r: r["contender"].split(", ")[0]):
-            points = [(r["error"], r["warm_s"], r["contender"].split(", ")[1]) for r in group]
+            points = [
+                (r["median_error"], r["warm_s"], r["contender"].split(", ")[1]) for r in group
+            ]
             axes.plot(*list(zip(*points, strict=True))[:2], "o-", label=library)
             for *place, label in points:
                 axes.annotate(label, place, (4, 5), textcoords="offset points", size=8)
         title = f"1e6 points at 1e6 queries, {name.split(', ')[1]}"
-        axes.set(xscale="log", xlabel="largest relative error", ylabel="seconds", title=title)
+        axes.set(xscale="log", xlabel="median relative error", ylabel="seconds", title=title)
         axes.margins(0.2)
         axes.set_ylim(bottom=0)
         axes.legend()

@@ -129,6 +129,15 @@ def test_a_fitted_density_is_a_differentiable_argument():
     assert_allclose(gradient.bandwidth, 1 / 2**3 - 1 / 2, rtol=1e-6)
 
 
+def test_one_traced_density_inside_and_after_a_loop():
+    @jax.jit
+    def twice(h):
+        kde = jd.KDE([0.0], h)
+        return jax.lax.map(kde.logpdf, jnp.zeros(1))[0], kde.logpdf(0.0)
+
+    assert_allclose(twice(1.0), -np.log(2 * np.pi) / 2, rtol=1e-6)
+
+
 def test_bad_traced_values_give_nan():
     @jax.jit
     def evaluate(data, h, weights, counts):

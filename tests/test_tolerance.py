@@ -161,8 +161,8 @@ def test_hard_data_stay_on_a_fast_path(rng, law, weighting, dim, bandwidth, kern
 
 def test_zero_tolerance_and_small_calls_are_exact(rng):
     data = rng.normal(size=20_000)
-    assert jd.KDE(data, rtol=0).explain(data) == "20,000 points by the exact sum"
-    assert jd.KDE(data).explain(data[:10]) == "10 points by the exact sum"
+    assert jd.KDE(data, rtol=0).explain(data) == "20,000 by the exact sum"
+    assert jd.KDE(data).explain(data[:10]) == "10 by the exact sum"
 
 
 def test_a_grid_is_built_once_and_kept(rng, monkeypatch):

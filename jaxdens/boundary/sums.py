@@ -17,6 +17,7 @@ from jaxdens.engine.derivatives import log_sums
 from jaxdens.engine.methods import Method, Queries, methods
 from jaxdens.engine.planner import Planner
 from jaxdens.engine.profiles import Profile
+from jaxdens.engine.roots import log_volume
 from jaxdens.engine.sources import Frame, Sources, prepare
 from jaxdens.engine.sums import sum_at
 
@@ -56,14 +57,24 @@ class KernelSum:
         ``least`` may be given as any value below it. ``report`` receives how many points each
         method answered.
         """
-        if is_traced(points, *self._arrays):
-            return self._traced(points, skip)
         report = [] if report is None else report
+        if is_traced(points, *self._arrays):
+            report.append((len(points), "the exact sum"))
+            return self._traced(points, skip)
         count, dim = self._arrays[0].shape
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if not (self._grids or plans.worth_planning(len(points) * count, dim)):
                 return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
+
+    def log_volume(self) -> Array:
+        """``log |H| / 2``. A traced one is not kept, since it belongs to the trace that asked."""
+        points, _, root = self._arrays
+        return log_volume(root, points.shape[1]) if is_traced(root) else self._log_volume
+
+    @cached_property
+    def _log_volume(self) -> Array:
+        return log_volume(self._arrays[2], self._arrays[0].shape[1])
 
     def _planned(
         self, points: Array, skip: Array, least: float, report: list[tuple[int, str]]
@@ -88,7 +99,7 @@ class KernelSum:
                 break
             used.append(grid)
             answers, before = grid(points, skip), len(rows)
-            take(answers, answers == answers)
+            take(answers, ~np.isnan(answers))
             report.append((before - len(rows), str(grid)))
         if len(rows) and self._planner.prefers_tiles(points, ready):
             report.append((len(rows), "nearby tiles only"))
@@ -126,9 +137,8 @@ class KernelSum:
             chunk = sources[start : start + size], weights[start : start + size], root
             if chunk[1].any():
                 part = KernelSum(*chunk, self._profile, self._dtype, 0)
-                total = np.logaddexp(
-                    total, part._exact(points, skip if skip is None else skip - start, [])
-                )
+                own = None if skip is None else skip - start
+                total = np.logaddexp(total, part._exact(points, own, []))
         return total
 
     def _traced(self, points: Array, skip: Array) -> Array:

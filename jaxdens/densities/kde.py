@@ -171,10 +171,9 @@ class KDE(ProperDensity):
         axes = [xp.linspace(*ends, size) for ends, size in zip(box, sizes, strict=True)]
         nodes = xp.stack(xp.meshgrid(*axes, indexing="ij", copy=True), axis=-1)
         values = host._pdf(nodes.reshape(-1, self.dim)).reshape(sizes)
+        as_jax = is_jax(self)
         # The nodes are not rounded to the dtype, in which they might not be distinct.
-        return tuple(to_jax(axes) if is_jax(self) else axes), to_caller(
-            values, self._dtype, is_jax(self)
-        )
+        return tuple(to_jax(axes) if as_jax else axes), to_caller(values, self._dtype, as_jax)
 
     def explain(self, x: ArrayLike) -> str:
         """Evaluate `logpdf` at ``x``, and say which method answered how many of the points.
@@ -182,12 +181,12 @@ class KDE(ProperDensity):
         Examples
         --------
         >>> print(KDE([0.0, 1.0]).explain([0.5, 2.0]))
-        2 points by the exact sum
+        2 by the exact sum
         """
         host, (points, _) = self._host, self._layout.read(x, "x")
-        report = [(len(points), "the exact sum")] if is_traced(points, self._root) else []
+        report: list[tuple[int, str]] = []
         host._sum(points - host._origin, report=report)
-        return "\n".join(f"{count:,} points by {method}" for count, method in report if count)
+        return "\n".join(f"{count:,} by {method}" for count, method in report if count)
 
     def __repr__(self) -> str:
         if not hasattr(self._points, "shape"):  # JAX prints trees whose leaves are placeholders.
@@ -218,18 +217,19 @@ class KDE(ProperDensity):
             self._points, self._shares, self._root, self._profile, self._dtype, self.rtol
         )
 
-    @cached_property
+    @property
     def _log_peak(self) -> Array:
         """The log density of one kernel at its own centre."""
-        return -roots.log_volume(self._root, self.dim) - kernels.log_mass(self._profile, self.dim)
+        return -self._sum.log_volume() - kernels.log_mass(self._profile, self.dim)
 
     def _logpdf(self, points: Array) -> Array:
         return self._sum(subtract(points, self._origin)) + self._log_peak
 
     def _pdf(self, points: Array) -> Array:
+        peak = self._log_peak
         # Sums too small for the result's dtype need no work, which spares the empty parts of a map.
-        least = np.log(np.finfo(self._dtype).smallest_subnormal) - 1 - self._log_peak
-        values = self._sum(subtract(points, self._origin), least=least) + self._log_peak
+        least = np.log(np.finfo(self._dtype).smallest_subnormal) - 1 - peak
+        values = self._sum(subtract(points, self._origin), least=least) + peak
         return namespace(values).exp(values)
 
     def _loo_logpdf(self) -> Array:
