@@ -31,8 +31,10 @@ def test_kernel_logsumexp_is_the_unnormalised_sum(rng, jax_dtype):
 def test_tiles_do_not_change_a_reduction(tile, used):
     queries, sources = jnp.arange(23.0), jnp.arange(50.0) * (np.arange(50) < 41)
     pairs, tile = np.outer(queries, sources)[:19], plans.Tile(*tile)
-    total = reduce_pairs(jnp.multiply, queries, sources, tile, used)
-    largest = reduce_pairs(jnp.multiply, queries, sources, tile, used, largest=True)
+    total = reduce_pairs(lambda q, s, scale: q * s * scale, queries, sources, 1.0, tile, used)
+    largest = reduce_pairs(
+        lambda q, s, scale: q * s * scale, queries, sources, 1.0, tile, used, largest=True
+    )
     assert_allclose([total[:19], largest[:19]], [pairs.sum(1), pairs.max(1)])
 
 

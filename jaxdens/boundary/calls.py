@@ -35,8 +35,8 @@ def host_scope() -> Iterator[None]:
 
 def platform() -> plans.Platform:
     """The plan for the device that a call from the host will run on."""
-    device = jax.config.jax_default_device or jax.default_backend()
-    return plans.get_platform(getattr(device, "platform", device))
+    default = jax.config.jax_default_device  # A device, a platform's name or None.
+    return plans.get_platform(default if hasattr(default, "platform") else jax.devices(default)[0])
 
 
 def bucket(rows: int, dim: int) -> int:

@@ -14,9 +14,9 @@ from jaxdens.engine.methods import Queries
 from jaxdens.engine.planner import Design, Planner
 from jaxdens.engine.tiling import Used
 
-_jit = partial(jax.jit, static_argnames="order", compiler_options=plans.COMPILER_OPTIONS)
-_spread = _jit(grids.spread, donate_argnums=0)
-_certified_sums = _jit(grids.certified_sums)
+_jit = partial(jax.jit, compiler_options=plans.COMPILER_OPTIONS)
+_spread = _jit(grids.spread, static_argnames=("order", "platform"), donate_argnums=0)
+_certified_sums = _jit(grids.certified_sums, static_argnames="order")
 
 
 class _Weighted(NamedTuple):
@@ -27,9 +27,12 @@ class _Weighted(NamedTuple):
 @dataclass(frozen=True)
 class _Read:
     order: int
+    platform: plans.Platform
 
     def __call__(self, queries: Queries, grid: tuple[Array, grids.Lattice], used: Used) -> Array:
-        return grids.gather(grid[0], queries.points, grid[1], self.order, used.queries)
+        return grids.gather(
+            grid[0], queries.points, grid[1], self.order, self.platform, used.queries
+        )
 
 
 class Grid:
@@ -37,37 +40,43 @@ class Grid:
 
     def __init__(self, planner: Planner, design: Design) -> None:
         self.design, self._weights = design, planner.weights
+        self._platform = platform = planner.platform
+        # Such a grid is far larger than a CPU's cache.
+        self._ordered = planner.dim == 3 and platform is plans.CPU
         order, width = design.order, design.width
         corner = planner.centre + design.low @ np.linalg.inv(planner.turn)
         self._lattice = grids.Lattice(corner, planner.turn * width)
 
         sources = _Weighted(planner.points, planner.weights)
-        if planner.dim == 3:
+        if self._ordered:
             rows = self._by_cell(planner.points)
             sources = _Weighted(*(array.take(rows, axis=0) for array in sources))
-        size, state = plans.GRID_CHUNK, (np.zeros(design.shape), np.zeros(()))
+        size = platform.chunk
         with calls.host_scope():
+            state = np.zeros(design.shape), np.zeros(())
             for start in calls.with_progress(range(0, planner.count, size)):
                 chunk = [a.astype(np.float64, copy=False) for a in calls.pad(sources, size, start)]
                 rows = min(size, planner.count - start)
                 jax.block_until_ready(state)  # Stay one chunk ahead, and no further.
-                state = _spread(state, *chunk, self._lattice, width, order=order, used=rows)
+                state = _spread(state, *chunk, self._lattice, width, order, platform, rows)
             taps = (f(design.reach, width, order) for f in (splines.taps, splines.aliasing))
             self._sums = _certified_sums(state, *taps, width, design.tolerance, order=order)
 
     def __call__(self, points: Array, skip: Array) -> Array:
         """Log sums, with NaN where the error might be too large."""
-        order = self._by_cell(points) if points.shape[1] == 3 else slice(None)
+        order = self._by_cell(points) if self._ordered else slice(None)
         queries, sums = Queries(points[order].astype(np.float64, copy=False)), np.empty(len(points))
-        grid, size = (self._sums, self._lattice), 256 if len(points) <= 2048 else plans.GRID_CHUNK
-        sums[order] = calls.run_in_chunks(_Read(self.design.order), queries, grid, size)
+        grid, size = (self._sums, self._lattice), plans.gather_rows(self._platform, len(points))
+        sums[order] = calls.run_in_chunks(
+            _Read(self.design.order, self._platform), queries, grid, size
+        )
         if skip is not None:
             own = self._weights[skip]
             sums = np.where(sums >= 2 * own, sums - own, np.nan)
         return np.log(sums, out=sums)
 
     def _by_cell(self, points: Array) -> Array:
-        """An order in which neighbours share nodes, since a 3-D grid is far larger than a cache."""
+        """An order in which neighbours share nodes."""
         corner, axes = self._lattice
         cells = matmul(points - corner, axes * (32 / np.array(self.design.shape)))
         cells = cells.clip(0, 31).astype(np.uint16)

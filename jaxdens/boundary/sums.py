@@ -63,7 +63,9 @@ class KernelSum:
             return self._traced(points, skip)
         count, dim = self._arrays[0].shape
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            if not (self._grids or plans.worth_planning(len(points) * count, dim)):
+            if not (
+                self._grids or plans.worth_planning(calls.platform(), len(points) * count, dim)
+            ):
                 return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
 
@@ -131,7 +133,7 @@ class KernelSum:
     def _streamed(self, points: Array, skip: Array) -> Array:
         """The exact sums by chunks of sources: for a few points, cheaper than keeping them all."""
         sources, weights, root = self._arrays
-        size = -(-len(sources) // -(-len(sources) // plans.GRID_CHUNK))
+        size = -(-len(sources) // -(-len(sources) // plans.HOST_CHUNK))
         total = np.full(len(points), -np.inf)
         for start in range(0, len(sources), size):
             chunk = sources[start : start + size], weights[start : start + size], root

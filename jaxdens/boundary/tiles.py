@@ -138,7 +138,7 @@ class Tiles:
 
     def _run(self, method: Method, queries: Queries, owners: Array, jobs: Array) -> Array:
         """``(jobs, _SIZE)`` log sums."""
-        batch = plans.jobs_per_call(self._planner.platform)
+        batch = self._planner.platform.jobs
         tiled = jax.tree.map(lambda leaf: leaf.reshape(-1, _SIZE, *leaf.shape[1:]), queries)
         results = []
         with calls.host_scope():

@@ -4,6 +4,7 @@ Values take the quickest method that is safe for each query, which needs loops o
 Derivatives take the shifted method in loops of fixed length, and JAX differentiates that.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, matmul, standard_promotion
 from jaxdens.engine.batching import any_at_all, fill_gaps, merge_batches
-from jaxdens.engine.methods import Method, Queries, loses_digits, methods
+from jaxdens.engine.methods import Method, Queries, least_sure, loses_digits, methods
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.sources import Sources, with_whitened
 from jaxdens.engine.tiling import Used
@@ -30,6 +31,10 @@ def _log_sums(profile: Profile, queries: Queries, sources: Sources) -> Array:
 @partial(_log_sums.defjvp, symbolic_zeros=True)
 @standard_promotion()
 def _log_sums_jvp(profile: Profile, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    if profile.gaussian and _fuses(plans.traced_accelerator(), *primals):
+        values = _log_sums(profile, *primals)
+        linear = partial(_per_platform, partial(_with_slope_of, values), profile)
+        return values, _partial_jvp(linear, primals, tangents)[1]
     queries, sources = tangents
     in_points, in_metric = _moves(queries.points), _moves(sources.metric)
     by_products = _reverses_by_products(profile, primals[0]) and (in_points or sources.metric.ndim)
@@ -77,7 +82,13 @@ def _per_platform(
     function: Callable[..., Any], profile: Profile, queries: Queries, sources: Sources
 ) -> Any:
     cpu, default = (partial(function, profile, plan) for plan in (plans.CPU, plans.ACCELERATOR))
-    return lax.platform_dependent(queries, sources, cpu=cpu, default=default)
+    cuda = plans.traced_accelerator()
+    fused = {"cuda": partial(function, profile, cuda)} if cuda.fused else {}
+    return lax.platform_dependent(queries, sources, cpu=cpu, **fused, default=default)
+
+
+def _fuses(platform: plans.Platform, queries: Queries, sources: Sources) -> bool:
+    return plans.fuses(platform, queries.points, len(sources.rows.points))
 
 
 def _values(
@@ -113,9 +124,31 @@ def _reverses_by_products(profile: Profile, queries: Queries) -> bool:
 def _reversible(
     profile: Profile, platform: plans.Platform, queries: Queries, sources: Sources
 ) -> Array:
-    if _reverses_by_products(profile, queries):
+    if _reverses_by_products(profile, queries) and not _fuses(platform, queries, sources):
         sources = with_whitened(sources, products=True)
     return _fixed_length(profile, platform, queries, sources, reverse=True)
+
+
+def _with_slope_of(
+    values: Array, profile: Profile, platform: plans.Platform, queries: Queries, sources: Sources
+) -> Array:
+    """A function with the derivative of these log sums: usually the plain sum over its value.
+
+    That derivative is one pass over the pairs, where the shifted method's is three.
+    """
+    careful = partial(_reversible, profile, platform, queries, sources)
+    if not platform.fused:
+        return careful()
+    method = Method(profile, platform, whitened=sources.centre is not None, shifted=False)
+    near, far = lax.stop_gradient((queries, sources))
+    # Past the square root of the largest float, a square would turn a zero derivative into NaN.
+    extent = jnp.maximum(abs(near.points).max(), abs(far.rows.points).max())
+    unsafe = ~(values > math.log(least_sure(sources))) | ~(extent < 2.0**50)
+    unsafe |= method.whitened and loses_digits(near, far)
+    scales = jnp.exp(-jnp.where(unsafe, 0, values))
+    return lax.cond(
+        any_at_all(unsafe), careful, lambda: method.total(queries, sources, Used()) * scales
+    )
 
 
 def _slopes(

@@ -49,6 +49,7 @@ def spread(
     lattice: Lattice,
     width: Array,
     order: int,
+    platform: plans.Platform,
     used: Array = None,
 ) -> tuple[Array, Array]:
     """Add weighted points to ``(masses, missed)``.
@@ -68,11 +69,18 @@ def spread(
         lost = jnp.where(outside > 0, weights * jnp.exp(-((outside / width) ** 2) / 2), 0)
         return masses, missed + constant(lost).sum()
 
-    size = min(plans.window_rows(order**dim), len(points))
+    size = min(plans.window_rows(platform, order**dim), len(points))
     return fold_blocks(add, state, split_rows((points, weights), size), used, size)
 
 
-def gather(sums: Array, points: Array, lattice: Lattice, order: int, used: Array = None) -> Array:
+def gather(
+    sums: Array,
+    points: Array,
+    lattice: Lattice,
+    order: int,
+    platform: plans.Platform,
+    used: Array = None,
+) -> Array:
     """The grid's values at the points; NaN outside it."""
     dim = points.shape[1]
 
@@ -85,7 +93,7 @@ def gather(sums: Array, points: Array, lattice: Lattice, order: int, used: Array
             window = sum(window[:, a] * along[:, a] for a in range(order))
         return jnp.where(outside <= 0, window, jnp.nan)
 
-    size = min(plans.window_rows(order**dim), len(points))
+    size = min(plans.window_rows(platform, order**dim), len(points))
     return map_blocks(read, split_rows(points, size), used, size, sums.dtype)[: len(points)]
 
 
@@ -199,9 +207,15 @@ def gridded_sum(
     lattice = Lattice(corner, turn * widths)
 
     empty = jnp.zeros(shape, dtype), jnp.zeros((), dtype)
-    masses, _ = spread(empty, data, weights, lattice, 1.0, order)
     taps = [splines.taps(n - 1, widths[k], order).astype(dtype) for k, n in enumerate(shape)]
-    values = gather(convolve(masses, taps), queries, lattice, order)
+
+    def add_up(platform: plans.Platform) -> Array:
+        masses, _ = spread(empty, data, weights, lattice, 1.0, order, platform)
+        return gather(convolve(masses, taps), queries, lattice, order, platform)
+
+    values = lax.platform_dependent(
+        cpu=partial(add_up, plans.CPU), default=partial(add_up, plans.ACCELERATOR)
+    )
 
     def inside(points: Array) -> Array:
         return ((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1)

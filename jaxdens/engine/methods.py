@@ -4,24 +4,26 @@ Each method gives NaN for the queries that it cannot answer to rounding accuracy
 those. The last answers all of them.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, constant, matmul
+from jaxdens.engine.arrays import Array, middle
+from jaxdens.engine.elementary import polynomial_exp
+from jaxdens.engine.pairs import End, log_height, over_axes, unless_skipped
 from jaxdens.engine.profiles import Profile
-from jaxdens.engine.sources import Sources, whiten
+from jaxdens.engine.sources import Sources, whiten, with_whitened
+from jaxdens.engine.tensor_cores import log_gaussian_sums
 from jaxdens.engine.tiling import Used, reduce_pairs
 
 # How many rounding steps whitening may cost a log sum: 1e-4 in float32 and 1.5e-11 in float64.
 _LOSS_ALLOWED = {"float32": 2.0**10, "float64": 2.0**16}
+_HALF_LOG2_E = math.log2(math.e) / 2
 
 
 class Queries(NamedTuple):
@@ -29,14 +31,6 @@ class Queries(NamedTuple):
 
     points: Array
     skip: Array = None
-
-
-class _End(NamedTuple):
-    """One end of a pair."""
-
-    point: Array
-    half_norm: Array
-    number: Array
 
 
 @dataclass(frozen=True)
@@ -56,80 +50,131 @@ class Method:
     checked: bool = True  # Give NaN where whitening loses digits.
 
     def __call__(self, queries: Queries, sources: Sources, used: Used) -> Array:
+        if self._suits_tensor_cores(queries.points, sources):
+            values, sources = _on_tensor_cores(queries, sources, used)
+        else:
+            add_up = self._shifted_sum if self.shifted else self._plain_sum
+            values = add_up(queries, sources, used)
+            if not (self.whitened and self.checked):
+                return values
+        # A sum far below one has lost as many digits by any method.
+        depth = jnp.where(jnp.isfinite(values), abs(values), 0)
+        return jnp.where(loses_digits(queries, sources, depth), jnp.nan, values)
+
+    def total(self, queries: Queries, sources: Sources, used: Used) -> Array:
+        """The sum itself, which may underflow."""
+        near, far, metric, tile = self._arrange(queries, sources, used)
+        profile = self.profile
+        binary = tile is None and profile.gaussian and near.point.dtype == np.float32
+        # The hardware raises two to a power, and the factor for that need not be paid by each pair.
+        if binary and metric is None:
+            near, far = (end._replace(point=end.point * _HALF_LOG2_E**0.5) for end in (near, far))
+        elif binary:
+            metric = metric * _HALF_LOG2_E
+
+        def term(query: End, source: tuple[End, Array], metric: Array) -> Array:
+            end, weight = source
+            if profile.compact:
+                height = over_axes(profile.shape, profile, query, end, metric, multiply=True)
+            elif binary:
+                height = jnp.exp2(over_axes(jnp.negative, profile, query, end, metric))
+            else:
+                height = self._exp(log_height(profile, query, end, metric))
+            return unless_skipped(query, end, height * weight, 0)
+
+        return reduce_pairs(term, near, (far, sources.rows.weights), metric, tile, used)
+
+    def _suits_tensor_cores(self, points: Array, sources: Sources) -> bool:
+        first = self.profile.gaussian and self.checked and not self.shifted
+        return first and plans.uses_tensor_cores(self.platform, points, len(sources.rows.points))
+
+    def _arrange(
+        self, queries: Queries, sources: Sources, used: Used
+    ) -> tuple[End, End, Array, plans.Tile | None]:
+        """The two ends of the pairs, the metric still to be applied to them, and their tile."""
         rows, points, metric = sources.rows, queries.points, sources.metric
         numbers = rows.numbers
         if numbers is None and queries.skip is not None:
             numbers = jnp.arange(len(rows.points), dtype=np.int32)
-        near, far = _End(points, None, queries.skip), _End(rows.points, None, numbers)
-        products = self.whitened and rows.half_norms is not None
+        turned = metric.ndim == 2 and not self.whitened
+        fused = plans.fuses(self.platform, points, len(rows.points)) and not turned
+        products = self.whitened and rows.half_norms is not None and not fused
+        near, far = End(points, None, queries.skip), End(rows.points, None, numbers)
         if self.whitened:
             points, metric = whiten(points - sources.centre, metric), None
             half_norms = (points * points).sum(axis=1) / 2 if products else None
-            near = _End(points, half_norms, queries.skip)
-            far = _End(rows.whitened, rows.half_norms, numbers)
+            near = End(points, half_norms, queries.skip)
+            far = End(rows.whitened, rows.half_norms if products else None, numbers)
+        if fused:
+            return near, far, metric, None
         tile = plans.choose_tile(
             self.platform,
             points,
             len(rows.points),
             products=products,
-            turned=np.ndim(metric) == 2,
+            turned=turned,
             shifted=self.shifted,
             reverse=self.reverse,
             padded=used.sources is not None,
         )
-        add_up = self._shifted_sum if self.shifted else self._plain_sum
-        values = add_up(near, far, sources, metric, tile, used)
-        if not (self.whitened and self.checked):
-            return values
-        # A sum far below one has lost as many digits by any method.
-        depth = jnp.where(jnp.isfinite(values), abs(values), 0)
-        return jnp.where(loses_digits(queries, sources, depth), jnp.nan, values)
+        return near, far, metric, tile
 
-    def _plain_sum(
-        self, near: _End, far: _End, sources: Sources, metric: Array, tile: plans.Tile, used: Used
-    ) -> Array:
+    def _exp(self, x: Array) -> Array:
+        native = self.platform.native_exp and x.dtype == np.float32
+        return jnp.exp(x) if native else polynomial_exp(x)
+
+    def _plain_sum(self, queries: Queries, sources: Sources, used: Used) -> Array:
         profile, rows = self.profile, sources.rows
-
-        def term(query: _End, source: tuple[_End, Array]) -> Array:
-            end, weight = source
-            if profile.compact:
-                height = _over_axes(profile.shape, profile, query, end, metric, multiply=True)
-            else:
-                height = self.platform.exp(_log_height(profile, query, end, metric))
-            return _unless_skipped(query, end, height * weight, 0)
-
-        total = reduce_pairs(term, near, (far, rows.weights), tile, used)
+        total = self.total(queries, sources, used)
         info = np.finfo(total.dtype)
-        sure = total > len(rows.points) * float(info.tiny / info.eps)
+        sure = total > least_sure(sources)
         if profile.compact:
             # Zero is the true sum unless a term inside the support could have underflowed.
-            factors = near.point.shape[1] if profile.product else 1
+            factors = queries.points.shape[1] if profile.product else 1
             least = 0 if profile.coefficients[0] else factors * float(np.log(info.eps))
             sure |= (total == 0) & (rows.log_weights.min() + least > float(np.log(info.tiny)))
         return jnp.where(sure, jnp.log(total), jnp.nan)
 
-    def _shifted_sum(
-        self, near: _End, far: _End, sources: Sources, metric: Array, tile: plans.Tile, used: Used
-    ) -> Array:
+    def _shifted_sum(self, queries: Queries, sources: Sources, used: Used) -> Array:
+        near, far, metric, tile = self._arrange(queries, sources, used)
         rows = (far, sources.rows.log_weights, sources.rows.presence)
         # A source of zero weight may be far nearer than all others. Its term must stay finite.
         ceiling = float(np.log(np.finfo(near.point.dtype).max)) / 2
 
-        def exponent(query: _End, end: _End, log_weight: Array, metric: Array) -> Array:
-            value = _log_height(self.profile, query, end, metric, guard=True) + log_weight
-            return _unless_skipped(query, end, value, -jnp.inf)
+        def exponent(query: End, end: End, log_weight: Array, metric: Array) -> Array:
+            value = log_height(self.profile, query, end, metric, guard=True) + log_weight
+            return unless_skipped(query, end, value, -jnp.inf)
 
-        def candidate(query: _End, source: tuple[_End, Array, Array]) -> Array:
-            value = exponent(query, *source[:2], constant(metric))
-            return jnp.where(source[2] > 0, value, -jnp.inf)
+        def candidate(query: End, source: tuple[End, Array, Array], metric: Array) -> Array:
+            return jnp.where(source[2] > 0, exponent(query, *source[:2], metric), -jnp.inf)
 
-        def term(query: tuple[_End, Array], source: tuple[_End, Array, Array]) -> Array:
+        def term(query: Any, source: tuple[End, Array, Array], metric: Array) -> Array:
             value = exponent(query[0], *source[:2], metric) - query[1]
-            return source[2] * self.platform.exp(jnp.where(value < ceiling, value, ceiling))
+            return source[2] * self._exp(jnp.where(value < ceiling, value, ceiling))
 
-        peak = reduce_pairs(candidate, *lax.stop_gradient((near, rows)), tile, used, largest=True)
-        total = reduce_pairs(term, (near, jnp.where(peak > -jnp.inf, peak, 0)), rows, tile, used)
+        fixed = lax.stop_gradient((near, rows, metric))
+        peak = reduce_pairs(candidate, *fixed, tile, used, largest=True)
+        shift = jnp.where(peak > -jnp.inf, peak, 0)
+        total = reduce_pairs(term, (near, shift), rows, metric, tile, used)
         return peak + jnp.log(jnp.where(total > 0, total, 1))
+
+
+def least_sure(sources: Sources) -> float:
+    """A plain sum above this has lost nothing to underflow."""
+    info = np.finfo(sources.metric.dtype)
+    return len(sources.rows.points) * float(info.tiny / info.eps)
+
+
+def _on_tensor_cores(queries: Queries, sources: Sources, used: Used) -> tuple[Array, Sources]:
+    """Log sums by matrix products, and the whitened sources by which to judge them."""
+    rows = sources.rows
+    counts = used.counts(len(queries.points), len(rows.points))
+    real = rows.points[(np.arange(31, dtype=np.float32) / 31 * counts[1]).astype(np.int32)]
+    sources = with_whitened(sources, products=True, centre=middle(real))
+    near = whiten(queries.points - sources.centre, sources.metric)
+    log_weights = jnp.where(rows.presence > 0, rows.log_weights, -jnp.inf)
+    values = log_gaussian_sums(near, sources.rows.whitened, log_weights, queries.skip, counts)
+    return values, sources
 
 
 def methods(profile: Profile, platform: plans.Platform, sources: Sources) -> list[Method]:
@@ -150,70 +195,3 @@ def loses_digits(queries: Queries, sources: Sources, depth: Array = 0) -> Array:
     if sources.rows.half_norms is not None:
         loss += (whiten(offsets, sources.metric) ** 2).sum(axis=1)
     return ~(loss <= _LOSS_ALLOWED[loss.dtype.name] + 8 * depth)
-
-
-def _unless_skipped(query: _End, source: _End, value: Array, nothing: float) -> Array:
-    if query.number is None:
-        return value
-    return jnp.where(query.number == source.number, nothing, value)
-
-
-def _log_height(
-    profile: Profile, query: _End, source: _End, metric: Array, guard: bool = False
-) -> Array:
-    """The log of the kernel's height for one pair."""
-    if query.half_norm is not None:
-        return matmul(source.point, query.point) - source.half_norm - query.half_norm
-    if not guard:
-        return _over_axes(profile.log_shape, profile, query, source, metric)
-    # A square that overflows would turn its zero derivative into NaN.
-    limit = float(np.finfo(query.point.dtype).max) / 2**20
-
-    def log_shape(squared: Array) -> Array:
-        return jnp.where(squared < limit, profile.log_shape(squared), -jnp.inf)
-
-    return _over_axes(log_shape, profile, query, source, metric, limit=limit)
-
-
-def _over_axes(
-    shape: Callable[[Array], Array],
-    profile: Profile,
-    query: _End,
-    source: _End,
-    metric: Array,
-    *,
-    multiply: bool = False,
-    limit: float | None = None,
-) -> Array:
-    """``shape`` of a pair's squared radius; for a product kernel, combined over the axes."""
-    x, y = query.point, source.point
-    if np.ndim(metric) == 2:
-        x, y, metric = whiten(x - y, metric), jnp.zeros_like(y), None
-    shared = metric is not None and metric.ndim == 0 and not profile.product
-
-    multiply &= profile.product
-    combine = jnp.multiply if multiply else jnp.add
-
-    def over(x: Array, y: Array, scales: Array) -> Array:
-        def axis(k: int) -> Array:
-            squared = jnp.square(x[k] - y[k])
-            if limit is not None:
-                squared = jnp.where(squared < limit, squared, limit)
-            squared = squared if scales is None else squared * scales[k]
-            return shape(squared) if profile.product else squared
-
-        return reduce(combine, map(axis, range(len(x))))
-
-    def part(start: Array, size: int) -> Array:
-        cut = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-        return over(*jax.tree.map(partial(cut, allow_negative_indices=False), axes))
-
-    axes = x, y, None if metric is None or shared else jnp.broadcast_to(metric, x.shape)
-    size = plans.UNROLLED_DIM // 2
-    if len(x) <= plans.UNROLLED_DIM:
-        total = over(*axes)
-    else:
-        head = (len(x) - 1) % size + 1
-        starts = jnp.arange(head, len(x), size)
-        total, _ = lax.scan(lambda t, k: (combine(t, part(k, size)), None), part(0, head), starts)
-    return total if profile.product else shape(total * metric if shared else total)

@@ -63,7 +63,7 @@ class Planner:
         self.count, self.dim = points.shape
         self.turn = whitening(root.astype(np.float64), self.dim)
         self.centre = middle(points).astype(np.float64)
-        self._pair = platform.pair_ns * ((4 if profile.compact else 12) + self.dim) / 14
+        self._effort = ((4 if profile.compact else 12) + self.dim) / 14
 
     def whiten(self, points: Array) -> Array:
         """``(d, m)`` columns in bandwidths from the centre, short of overflow."""
@@ -79,7 +79,7 @@ class Planner:
         return float(few[len(few) // 20] if len(few) else self.weights.max())
 
     def exact_cost(self, queries: int) -> float:
-        return self._pair * self.count * queries
+        return self.platform.pair_ns * self._effort * self.count * queries
 
     def prefers_tiles(self, queries: Array, ready: bool) -> bool:
         """Whether skipping tiles should beat the plain sum. ``ready``: the sources are in order."""
@@ -123,7 +123,7 @@ class Planner:
 
     def _extent_of(self, points: Array) -> tuple[Array, Array]:
         # Chunks stay in the cache, and in memory that is already mapped.
-        chunks = np.array_split(points, len(points) // plans.GRID_CHUNK + 1)
+        chunks = np.array_split(points, len(points) // plans.HOST_CHUNK + 1)
         return _extent(np.column_stack([end for c in chunks for end in _extent(self.whiten(c))]))
 
     def _ordering_cost(self, queries: int, ready: bool) -> float:
@@ -189,7 +189,7 @@ class Planner:
         gap = np.maximum(gap, spacing * plans.SPATIAL_TILE ** (-1 / self.dim))
         # A query with no source nearby takes a second, slower pass.
         effort = np.where((gap > 4) & (not self.profile.compact), 4.0, 1.8)
-        return _Survey(near, gap, effort * self._pair * pairs)
+        return _Survey(near, gap, effort * self._effort * self.platform.tile_ns * pairs)
 
 
 def _some(rows: Array, most: int) -> Array:

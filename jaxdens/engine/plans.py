@@ -5,13 +5,11 @@ and 0.12.2; the accelerator's were chosen from compiled code alone.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 
 from jaxdens.engine.arrays import Array
-from jaxdens.engine.elementary import polynomial_exp
 
 # From this many dimensions, Gaussian exponents come from a matrix product.
 PRODUCT_DIM = 24
@@ -20,10 +18,13 @@ REVERSE_PRODUCT_DIM = 4  # A reverse derivative stores its tiles anyway.
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
 
+FUSED_PAIRS = 2**26  # Fewer than this do not repay loading Pallas.
+TENSOR_DIMS = range(5, 129)
+
 SPATIAL_TILE = 128  # Points that share a bounding box.
 GRID_NODES = 2**24  # In one grid.
 GRID_BLOCK = 64  # The side of the matrices that a convolution multiplies by.
-GRID_CHUNK = 2**16  # Points spread or gathered in one call from the host.
+HOST_CHUNK = 2**16  # Points that the host works on while they are in its cache.
 
 # XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -41,6 +42,17 @@ class Tile(NamedTuple):
     unroll: int
 
 
+class Block(NamedTuple):
+    """The work of one program in a Pallas kernel.
+
+    It has ``queries`` and one of ``shares`` of the sources, which it takes ``sources`` at a time.
+    """
+
+    queries: int
+    sources: int
+    shares: int
+
+
 class Platform(NamedTuple):
     """What suits one kind of device."""
 
@@ -49,9 +61,14 @@ class Platform(NamedTuple):
     unroll: int
     serial: int  # Up to this many pairs, waking a second thread costs more than it saves.
     call: int  # Pairs in one call from the host: about a tenth of a second in few dimensions.
-    exp: Callable[[Array], Array]
+    jobs: int  # Pairs of a query tile and a few source tiles that are summed side by side.
+    chunk: int  # Points spread to a grid, or gathered from it, in one call.
+    windows: int  # Nodes that they touch in one loop step.
+    native_exp: bool  # The hardware has a float32 exponential.
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
+    tile_ns: float  # The same when the host lists the tiles that matter.
     grid_ns: float  # The time for one unit of the planner's grid costs.
+    fused: bool = False  # Large reductions run as Pallas kernels.
 
 
 CPU = Platform(
@@ -60,24 +77,82 @@ CPU = Platform(
     unroll=8,
     serial=2**18,
     call=2**28,
-    exp=polynomial_exp,
+    jobs=64,
+    chunk=2**16,
+    windows=2**15,
+    native_exp=False,
     pair_ns=0.4,
+    tile_ns=0.4,
     grid_ns=1.0,
 )
 ACCELERATOR = Platform(
     totals=2**25,
     queries=2**14,
-    unroll=32,
+    unroll=16,
     serial=0,
     call=2**36,
-    exp=jnp.exp,
-    pair_ns=0.004,
+    jobs=1024,
+    chunk=2**18,
+    windows=2**26,
+    native_exp=True,
+    pair_ns=0.003,
+    tile_ns=0.02,
     grid_ns=0.03,
 )
+HOPPER = ACCELERATOR._replace(call=2**37, pair_ns=0.0015, fused=True)
 
 
-def get_platform(name: str) -> Platform:
-    return CPU if name == "cpu" else ACCELERATOR
+def get_platform(device: jax.Device) -> Platform:
+    if device.platform == "cpu":
+        return CPU
+    hopper = getattr(device, "compute_capability", None) == "9.0"
+    return HOPPER if hopper and jax.__version_info__ >= (0, 11, 2) else ACCELERATOR
+
+
+def traced_accelerator() -> Platform:
+    """The plan for a trace that is lowered for CUDA. XLA cannot share out a Pallas kernel."""
+    device, *others = jax.devices()
+    return ACCELERATOR if others or device.platform == "cpu" else get_platform(device)
+
+
+def _is_large(platform: Platform, queries: int, sources: int) -> bool:
+    return platform.fused and min(queries, sources) >= 256 and queries * sources >= FUSED_PAIRS
+
+
+def fuses(platform: Platform, queries: Array, sources: int) -> bool:
+    """Whether a reduction for these ``(m, d)`` queries runs as one Pallas kernel."""
+    return _is_large(platform, len(queries), sources) and queries.shape[1] <= UNROLLED_DIM
+
+
+def uses_tensor_cores(platform: Platform, queries: Array, sources: int) -> bool:
+    """Likewise for Gaussian sums by float16 products."""
+    fits = queries.dtype.itemsize == 4 and queries.shape[1] in TENSOR_DIMS
+    return fits and _is_large(platform, len(queries), sources)
+
+
+def register_block(queries: int, sources: int, inputs: int, outputs: int, itemsize: int) -> Block:
+    """The block for a formula with this many numbers from each query, and this many results."""
+    registers = (2 * inputs + 6 * outputs) * itemsize // 4  # For every 64 queries.
+    rows = 256 if registers <= 24 else 128 if registers <= 72 else 64
+    shares = _shares(queries // rows, sources // 1024, least=-(-8 // outputs))
+    return Block(rows, 1024, shares)
+
+
+def register_unroll(operations: int) -> int:
+    """How often to repeat a formula of this length in one loop step, to hide the step's cost."""
+    return 4 if operations <= 10 else 2 if operations <= 20 else 1
+
+
+def tensor_block(queries: int, sources: int, depth: int) -> Block:
+    """The block for products of rows of this length. Shared memory limits the longest."""
+    rows, columns = (64, 128) if depth <= 64 else (128, 64)
+    steps = sources // columns
+    return Block(rows, columns, _shares(queries // rows, steps, least=max(2, steps // 1024)))
+
+
+def _shares(blocks: int, chunks: int, least: int) -> int:
+    """Into how many parts to split the sources, so that programs far outnumber processors."""
+    return max(1, min(chunks, max(least, 2**14 // blocks)))
 
 
 def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
@@ -85,24 +160,24 @@ def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
     return min(platform.call * 8 // (sources * (dim + 7)), platform.totals * 8 // (dim + 7))
 
 
-def jobs_per_call(platform: Platform) -> int:
-    """How many pairs of a query tile and a few source tiles to sum side by side."""
-    return 64 if platform is CPU else 1024
-
-
 def job_platform(platform: Platform) -> Platform:
-    """The share of the device that falls to each of those jobs."""
-    return platform._replace(totals=platform.totals // jobs_per_call(platform))
+    """The share of the device that falls to each of its jobs."""
+    return platform._replace(totals=platform.totals // platform.jobs)
 
 
-def window_rows(nodes: int) -> int:
+def window_rows(platform: Platform, nodes: int) -> int:
     """Points to spread or gather in one step, when each touches this many nodes."""
-    return 2 ** max(4, (2**15 // nodes).bit_length() - 1)
+    return 2 ** max(4, (platform.windows // nodes).bit_length() - 1)
 
 
-def worth_planning(pairs: int, dim: int) -> bool:
+def gather_rows(platform: Platform, queries: int) -> int:
+    """Queries to read from a grid in one call."""
+    return 256 if queries <= 2048 else platform.chunk
+
+
+def worth_planning(platform: Platform, pairs: int, dim: int) -> bool:
     """Whether the plain sum is long enough that compiling another method could pay."""
-    return pairs >= (2**24 if dim == 1 else 2**27)
+    return pairs * platform.pair_ns >= CPU.pair_ns * (2**24 if dim == 1 else 2**27)
 
 
 def grid_shape(nodes: Array) -> tuple[int, ...]:

@@ -82,10 +82,10 @@ def prepare(
     return with_whitened(sources, products) if products or root.ndim == 2 else sources, frame
 
 
-def with_whitened(sources: Sources, products: bool) -> Sources:
+def with_whitened(sources: Sources, products: bool, centre: Array = None) -> Sources:
     """The sources with their whitened points, and the norms that matrix products need."""
     rows, metric = sources.rows, sources.metric
-    xp, centre = namespace(rows.points, metric), middle(rows.points)
+    xp, centre = namespace(rows.points, metric), middle(rows.points) if centre is None else centre
     limit = float(np.finfo(metric.dtype).max) / 4
     whitened = whiten(rows.points - centre, metric)
     whitened = xp.where(abs(whitened) < limit, whitened, limit)

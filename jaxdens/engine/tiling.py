@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxdens.engine.arrays import Array, pad_rows
+from jaxdens.engine.fused import reduce_fused
 from jaxdens.engine.plans import Tile
 
 
@@ -24,26 +26,36 @@ class Used(NamedTuple):
     queries: Array = None
     sources: Array = None
 
+    def counts(self, queries: int, sources: int) -> Array:
+        """Both numbers in one array, for arrays of these lengths."""
+        both = zip(self, (queries, sources), strict=True)
+        return jnp.array([length if used is None else used for used, length in both], np.int32)
+
 
 def reduce_pairs(
-    pair: Callable[[Any, Any], Array],
+    pair: Callable[[Any, Any, Any], Array],
     queries: Any,
     sources: Any,
-    tile: Tile,
+    shared: Any,
+    tile: Tile | None,
     used: Used,
     *,
     largest: bool = False,
 ) -> Array:
-    """For each query, the sum (or the largest) of ``pair(query, source)`` over the sources.
+    """For each query, the sum (or the largest) of ``pair(query, source, shared)`` over the sources.
 
     ``queries`` and ``sources`` are pytrees of arrays with m and n rows, whose first leaves have
     the result's dtype. A source of all zeros must leave the result unchanged, since such rows fill
     the last tile. Memory is linear in n + m, and stays so under differentiation because tiles are
-    recomputed rather than kept.
+    recomputed rather than kept. With no ``tile``, the reduction is one kernel for a Hopper GPU.
     """
     first = jax.tree.leaves(queries)[0]
+    if tile is None:
+        counts = used.counts(len(first), len(jax.tree.leaves(sources)[0]))
+        return reduce_fused(pair, queries, sources, shared, counts, largest)
     combine, identity = (jnp.maximum, -jnp.inf) if largest else (jnp.add, 0)
-    pairs = jax.jit(jax.vmap(jax.vmap(pair, (-1, None)), (None, 0)))  # Traced once, used often.
+    over_queries = jax.vmap(lambda query, source: pair(query, source, shared), (-1, None))
+    pairs = jax.jit(jax.vmap(over_queries, (None, 0)))  # Traced once, used often.
     groups = split_rows(sources, tile.unroll, tile.lanes)
 
     @partial(jax.checkpoint, prevent_cse=False)

@@ -1,0 +1,93 @@
+"""A kernel's height for one pair of points.
+
+In a fused kernel the points and a per-axis metric are tuples, and every number is a tile of them.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdens.engine import plans
+from jaxdens.engine.arrays import Array, matmul
+from jaxdens.engine.profiles import Profile
+from jaxdens.engine.sources import whiten
+
+
+class End(NamedTuple):
+    """One end of a pair."""
+
+    point: Array
+    half_norm: Array
+    number: Array
+
+
+def unless_skipped(query: End, source: End, value: Array, nothing: float) -> Array:
+    if query.number is None:
+        return value
+    return jnp.where(query.number == source.number, nothing, value)
+
+
+def log_height(
+    profile: Profile, query: End, source: End, metric: Array, guard: bool = False
+) -> Array:
+    """The log of the kernel's height for one pair."""
+    if query.half_norm is not None:
+        return matmul(source.point, query.point) - source.half_norm - query.half_norm
+    if not guard:
+        return over_axes(profile.log_shape, profile, query, source, metric)
+    # A square that overflows would turn its zero derivative into NaN.
+    limit = float(np.finfo(query.point[0].dtype).max) / 2**20
+
+    def log_shape(squared: Array) -> Array:
+        return jnp.where(squared < limit, profile.log_shape(squared), -jnp.inf)
+
+    return over_axes(log_shape, profile, query, source, metric, limit=limit)
+
+
+def over_axes(
+    shape: Callable[[Array], Array],
+    profile: Profile,
+    query: End,
+    source: End,
+    metric: Array,
+    *,
+    multiply: bool = False,
+    limit: float | None = None,
+) -> Array:
+    """``shape`` of a pair's squared radius; for a product kernel, combined over the axes."""
+    x, y = query.point, source.point
+    if metric is not None and not isinstance(x, tuple) and metric.ndim == 2:
+        x, y, metric = whiten(x - y, metric), jnp.zeros_like(y), None
+    per_axis = metric is not None and (isinstance(metric, tuple) or metric.ndim == 1)
+    shared = metric is not None and not per_axis and not profile.product
+    multiply &= profile.product
+    combine = jnp.multiply if multiply else jnp.add
+
+    def over(x: Array, y: Array, scales: Array) -> Array:
+        def axis(k: int) -> Array:
+            squared = jnp.square(x[k] - y[k])
+            if limit is not None:
+                squared = jnp.where(squared < limit, squared, limit)
+            squared = squared if scales is None else squared * (scales[k] if per_axis else scales)
+            return shape(squared) if profile.product else squared
+
+        return reduce(combine, map(axis, range(len(x))))
+
+    def part(start: Array, size: int) -> Array:
+        cut = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+        cut = partial(cut, allow_negative_indices=False)
+        return over(cut(x), cut(y), cut(scales) if per_axis else scales)
+
+    scales = None if shared else metric
+    size = plans.UNROLLED_DIM // 2
+    if len(x) <= plans.UNROLLED_DIM:
+        total = over(x, y, scales)
+    else:
+        head = (len(x) - 1) % size + 1
+        starts = jnp.arange(head, len(x), size)
+        total, _ = lax.scan(lambda t, k: (combine(t, part(k, size)), None), part(0, head), starts)
+    return total if profile.product else shape(total * metric if shared else total)
