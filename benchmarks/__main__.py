@@ -9,7 +9,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import exact_kde, linear_kde
+from benchmarks import accelerator, exact_kde, linear_kde
 from benchmarks.harness import describe_device, in_new_process, run
 
 CASES = [*exact_kde.CASES, *linear_kde.CASES]
@@ -20,11 +20,12 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regex on the cases' names")
     parser.add_argument("--json", type=Path, default=Path(__file__).with_name("results.json"))
     arguments = parser.parse_args()
-    cases = [case for case in CASES if re.search(arguments.pattern, case.name)]
-    if not cases:
-        parser.error("no case matches; the cases are:\n" + "\n".join(case.name for case in CASES))
-
     machine = in_new_process(describe_device)
+    known = CASES if machine["device"] == "cpu" else accelerator.CASES + CASES
+    cases = [case for case in known if re.search(arguments.pattern, case.name)]
+    if not cases:
+        parser.error("no case matches; the cases are:\n" + "\n".join(case.name for case in known))
+
     machine |= {"cores": os.cpu_count(), "python": platform.python_version()}
     machine |= {name: version(name) for name in ("jax", "numpy", "scipy")}
     print(*(f"{key}: {value}" for key, value in machine.items()), sep=", ", end="\n\n")

@@ -69,13 +69,13 @@ def _jax_scipy(data, x, method):
 
 
 def jitted(data, x, function, gradient=None):
-    """``function`` under ``jit``, or the gradient of its summed log in argument ``gradient``."""
+    """``function`` under ``jit``, or the gradient of its sum in argument ``gradient``."""
     import jax
 
     jax.config.update("jax_enable_x64", data.dtype == np.float64)
-    call = partial(function, method="pdf")
+    call = function
     if gradient is not None:
-        call = jax.grad(lambda data, x: function(data, x, "logpdf").sum(), gradient)
+        call = jax.grad(lambda data, x: function(data, x).sum(), gradient)
     return partial(jax.jit(call), *jax.device_put((data, x)))
 
 
@@ -100,9 +100,10 @@ def _scipy(setup=scipy_style, **options):
 
 
 def _jitted(**options):
-    peer = partial(jitted, function=_jax_scipy, **options)
+    method = "logpdf" if "gradient" in options else "pdf"
+    peer = partial(jitted, function=partial(_jax_scipy, method=method), **options)
     return (
-        _ours(jitted, "jaxdens, jit", function=_ours_traced, **options),
+        _ours(jitted, "jaxdens, jit", function=partial(_ours_traced, method=method), **options),
         Contender("jax.scipy, jit", peer, ("jax.scipy.stats",)),
     )
 

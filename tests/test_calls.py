@@ -73,7 +73,7 @@ def test_a_long_call_shows_progress_and_stops_on_ctrl_c():
     script = """
 import signal, numpy as np, jaxdens as jd
 signal.signal(signal.SIGINT, signal.default_int_handler)
-x = np.random.default_rng(0).normal(size=(2_000_000, 5))
+x = np.random.default_rng(0).normal(size=(4_000_000, 5))
 try:
     jd.KDE(x, 1.0, rtol=0).pdf(x)
 except KeyboardInterrupt:
@@ -96,7 +96,8 @@ except KeyboardInterrupt:
 
 def test_progress_shows_in_a_notebook_but_not_in_a_log(monkeypatch, capsys):
     monkeypatch.setattr(calls, "PROGRESS_DELAY", 0)
-    kde, x = jd.KDE([0.0, 1.0]), np.zeros(600_000)
+    monkeypatch.setattr(calls.plans, "rows_per_call", lambda *_: 512)
+    kde, x = jd.KDE([0.0, 1.0]), np.zeros(1000)
     kde.pdf(x)
     assert not capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "ipykernel", None)

@@ -36,11 +36,17 @@ def kernels(monkeypatch):
 
 
 def dense(x, data, weights, h):
-    return jax.nn.logsumexp(-(((x[:, None] - data) / h) ** 2).sum(-1) / 2 + jnp.log(weights), 1)
+    """The mean of some log sums, with every pair stored."""
+    exponents = -(((x[1::80, None] - data) / h) ** 2).sum(-1) / 2 + jnp.log(weights)
+    return jax.nn.logsumexp(exponents, axis=1).mean()
+
+
+def fused(*arguments):
+    return kernel_logsumexp(*arguments)[1::80].mean()
 
 
 def test_a_fused_reduction_and_its_derivatives(kernels, x64, rng):
-    def fused(q, s, scale):
+    def reduced(q, s, scale):
         return reduce_pairs(
             lambda q, s, c: (c * q[0] - q[1]) ** 2 * s * s, q, s, scale, None, Used()
         )
@@ -53,7 +59,7 @@ def test_a_fused_reduction_and_its_derivatives(kernels, x64, rng):
         return jax.jvp(gradient, arguments, arguments)
 
     arguments = rng.normal(size=(70, 2)), rng.normal(size=75), np.float64(0.7)
-    results = (derivatives(f, *arguments) for f in (fused, plain))
+    results = (derivatives(f, *arguments) for f in (reduced, plain))
     jax.tree.map(partial(assert_allclose, rtol=1e-11), *results)
 
 
@@ -108,9 +114,9 @@ def test_large_gradients_agree_with_dense_ones(rng, jax_dtype, dim, far):
     arguments = x, data, rng.uniform(0.1, 1, ROWS).astype(jax_dtype), np.full(dim, 0.8, jax_dtype)
 
     def gradients(function, *arguments):
-        return jax.jit(jax.grad(lambda *a: function(*a)[1:].mean(), (0, 1, 2, 3)))(*arguments)
+        return jax.jit(jax.grad(function, (0, 1, 2, 3)))(*arguments)
 
-    found = gradients(kernel_logsumexp, *arguments)
+    found = gradients(fused, *arguments)
     with jax.enable_x64(True):
         expected = gradients(dense, *(a.astype(float) for a in arguments))
     for ours, theirs in zip(*jax.device_get((found, expected)), strict=True):
@@ -120,12 +126,13 @@ def test_large_gradients_agree_with_dense_ones(rng, jax_dtype, dim, far):
 @on_hopper
 @pytest.mark.parametrize("dim", [2, 8])
 def test_large_sums_under_vmap_and_twice_differentiated(rng, dim):
-    x, data, weights = rng.normal(size=(QUERIES, dim)), rng.normal(size=(ROWS, dim)), np.ones(ROWS)
+    arguments = rng.normal(size=(QUERIES, dim)), rng.normal(size=(ROWS, dim)), np.ones(ROWS)
 
-    def curve(function):
+    @partial(jax.jit, static_argnums=0)
+    def curve(function, *arguments):
         def score(h):
-            return function(x, data, weights, h).mean()
+            return function(*arguments, h)
 
-        return jax.jit(jax.vmap(lambda h: (score(h), jax.hessian(score)(h))))(jnp.array([0.6, 1.5]))
+        return jax.vmap(lambda h: (score(h), jax.hessian(score)(h)))(jnp.array([0.6, 1.5]))
 
-    assert_allclose(curve(kernel_logsumexp), curve(dense), rtol=1e-4)
+    assert_allclose(curve(fused, *arguments), curve(dense, *arguments), rtol=1e-4)

@@ -12,9 +12,10 @@ from oracles import KERNELS
 from scipy import stats
 
 import jaxdens as jd
+from jaxdens.boundary import calls
 from jaxdens.boundary.grids import Grid
 from jaxdens.compat import gaussian_kde
-from jaxdens.engine import gridded_sum, splines
+from jaxdens.engine import gridded_sum, plans, splines
 from jaxdens.engine.boxes import Boxes, spatial_order
 
 LAWS = {
@@ -34,6 +35,16 @@ WEIGHTS = {
 }
 seeds, laws = st.integers(0, 2**32 - 1), st.sampled_from(list(LAWS))
 weightings, tolerances = st.sampled_from(list(WEIGHTS)), st.sampled_from([1e-2, 1e-6, 1e-10])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _cpu_costs():
+    """A GPU would rather sum these sizes exactly, and so leave the fast methods untested."""
+    costs = {name: getattr(plans.CPU, name) for name in ("pair_ns", "tile_ns", "grid_ns")}
+    platform = calls.platform()._replace(**costs)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calls, "platform", lambda: platform)
+        yield
 
 
 def problem(seed, law, weighting, n, dim):

@@ -27,7 +27,7 @@ def host_scope() -> Iterator[None]:
         jax.core.eval_context(),
         jax.enable_x64(True),
         jax.debug_nans(False),  # Methods pass queries on by giving NaN.
-        jax.transfer_guard_host_to_device("allow"),
+        jax.transfer_guard("allow"),
         standard_promotion(),
     ):
         yield

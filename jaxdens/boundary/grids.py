@@ -42,7 +42,7 @@ class Grid:
         self.design, self._weights = design, planner.weights
         self._platform = platform = planner.platform
         # Such a grid is far larger than a CPU's cache.
-        self._ordered = planner.dim == 3 and platform is plans.CPU
+        self._ordered = planner.dim == 3 and platform == plans.CPU
         order, width = design.order, design.width
         corner = planner.centre + design.low @ np.linalg.inv(planner.turn)
         self._lattice = grids.Lattice(corner, planner.turn * width)

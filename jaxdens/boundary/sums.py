@@ -106,7 +106,9 @@ class KernelSum:
         if len(rows) and self._planner.prefers_tiles(points, ready):
             report.append((len(rows), "nearby tiles only"))
             values[rows] = self._tiles(points, skip, least)
-        elif 0 < len(rows) <= 256 and any(grid not in earlier for grid in used):
+        elif 0 < len(rows) <= calls.platform().streamed and any(
+            grid not in earlier for grid in used
+        ):
             report.append((len(rows), "the exact sum"))
             values[rows] = self._streamed(points, skip)
         elif len(rows):

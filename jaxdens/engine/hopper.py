@@ -48,23 +48,19 @@ def reduce_columns(
         near = {k: _spread(refs[k].at[rows], shape, 0) for k in np.flatnonzero(of_queries)}
 
         formula = jax.make_jaxpr(pair)(*(jax.ShapeDtypeStruct(shape, c.dtype) for c in columns))
-        unroll = plans.register_unroll(len(formula.jaxpr.eqns))
 
         def add_columns(start: Array, step: Array, totals: list[Array]) -> list[Array]:
-            for offset in range(0, 8 * unroll, 8):
-                some = pl.ds(start + step * (8 * unroll) + offset, 8)
-                tiles = (
-                    near[k] if k in near else _spread(refs[k].at[some], shape, 1)
-                    for k in range(len(columns))
-                )
-                totals = list(map(combine, totals, _inline(formula, *tiles)))
-            return totals
+            tiles = (
+                near[k] if k in near else _spread(ref.at[pl.ds(start + 8 * step, 8)], shape, 1)
+                for k, ref in enumerate(refs[: len(columns)])
+            )
+            return list(map(combine, totals, _inline(formula, *tiles)))
 
         def add_chunk(k: Array, totals: list[Array]) -> list[Array]:
             # Each chunk starts afresh, since a long run of additions drifts in float32.
             add = partial(add_columns, (k * block.shares + share) * block.sources)
             parts = [_full(shape, identity, dtype) for _ in results]
-            parts = _loop(block.sources // (8 * unroll), add, parts)
+            parts = _loop(block.sources // 8, add, parts)
             return [combine(a, gather(b, axis=1)) for a, b in zip(totals, parts, strict=True)]
 
         chunks = _steps(counts[1] - share * block.sources, block)

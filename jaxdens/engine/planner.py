@@ -122,6 +122,8 @@ class Planner:
         return self._extent_of(self.points)
 
     def _extent_of(self, points: Array) -> tuple[Array, Array]:
+        if np.count_nonzero(self.turn) == self.dim:  # The box's corners stay its corners.
+            points = np.array([(axis.min(), axis.max()) for axis in points.T]).T
         # Chunks stay in the cache, and in memory that is already mapped.
         chunks = np.array_split(points, len(points) // plans.HOST_CHUNK + 1)
         return _extent(np.column_stack([end for c in chunks for end in _extent(self.whiten(c))]))

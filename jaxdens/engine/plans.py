@@ -64,6 +64,7 @@ class Platform(NamedTuple):
     jobs: int  # Pairs of a query tile and a few source tiles that are summed side by side.
     chunk: int  # Points spread to a grid, or gathered from it, in one call.
     windows: int  # Nodes that they touch in one loop step.
+    streamed: int  # Up to this many leftover queries are not worth keeping the sources for.
     native_exp: bool  # The hardware has a float32 exponential.
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
     tile_ns: float  # The same when the host lists the tiles that matter.
@@ -80,6 +81,7 @@ CPU = Platform(
     jobs=64,
     chunk=2**16,
     windows=2**15,
+    streamed=256,
     native_exp=False,
     pair_ns=0.4,
     tile_ns=0.4,
@@ -94,8 +96,9 @@ ACCELERATOR = Platform(
     jobs=1024,
     chunk=2**18,
     windows=2**26,
+    streamed=0,
     native_exp=True,
-    pair_ns=0.003,
+    pair_ns=0.0025,
     tile_ns=0.02,
     grid_ns=0.03,
 )
@@ -138,11 +141,6 @@ def register_block(queries: int, sources: int, inputs: int, outputs: int, itemsi
     return Block(rows, 1024, shares)
 
 
-def register_unroll(operations: int) -> int:
-    """How often to repeat a formula of this length in one loop step, to hide the step's cost."""
-    return 4 if operations <= 10 else 2 if operations <= 20 else 1
-
-
 def tensor_block(queries: int, sources: int, depth: int) -> Block:
     """The block for products of rows of this length. Shared memory limits the longest."""
     rows, columns = (64, 128) if depth <= 64 else (128, 64)
@@ -152,7 +150,7 @@ def tensor_block(queries: int, sources: int, depth: int) -> Block:
 
 def _shares(blocks: int, chunks: int, least: int) -> int:
     """Into how many parts to split the sources, so that programs far outnumber processors."""
-    return max(1, min(chunks, max(least, 2**14 // blocks)))
+    return max(1, min(chunks, max(least, 2**14 // (blocks + 1))))
 
 
 def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
