@@ -62,6 +62,28 @@ def to_caller(result: Array, dtype: DTypeLike, as_jax: bool) -> Array:
     return to_jax(result) if as_jax else result[()]
 
 
+def keep(array: Array, like: Any) -> Array:
+    """A parameter to store: a copy that cannot be written to, or JAX's if it was given so."""
+    if is_traced(array) or isinstance(like, jax.Array):
+        return to_jax(array)
+    array = array.copy()
+    if array.ndim:
+        array.flags.writeable = False
+    return array[()]
+
+
+def describe(value: Any) -> str:
+    """A short text for an array, or for whatever JAX has put in its place."""
+    if is_traced(value) or not isinstance(value, int | np.ndarray | np.generic | jax.Array):
+        return f"<array {getattr(value, 'shape', '')}>"
+    options: Any = {
+        "separator": ", ",
+        "threshold": 16,
+        "formatter": {"float_kind": "{:.6g}".format},
+    }
+    return " ".join(np.array2string(np.asarray(value), **options).split())
+
+
 def as_floats(value: Any, name: str) -> Array:
     """Real numbers as float32 if they were that narrow, else float64. Missing ones become NaN."""
     if value is None:

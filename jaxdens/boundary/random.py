@@ -15,7 +15,11 @@ class Random(Protocol):
 
     def random(self, size: tuple[int, ...]) -> Array: ...
     def standard_normal(self, size: tuple[int, ...]) -> Array: ...
+    def standard_exponential(self, size: tuple[int, ...]) -> Array: ...
     def standard_gamma(self, shape: Array, size: tuple[int, ...]) -> Array: ...
+    def beta(self, a: Array, b: Array, size: tuple[int, ...]) -> Array: ...
+    def poisson(self, lam: Array, size: tuple[int, ...]) -> Array: ...
+    def binomial(self, n: Array, p: Array, size: tuple[int, ...]) -> Array: ...
 
 
 class _KeyStream:
@@ -36,6 +40,18 @@ class _KeyStream:
 
     def standard_gamma(self, shape: Array, size: tuple[int, ...]) -> Array:
         return on_host(jax.random.gamma(self._next(), shape, size))
+
+    def standard_exponential(self, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.exponential(self._next(), size))
+
+    def beta(self, a: Array, b: Array, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.beta(self._next(), a, b, size))
+
+    def poisson(self, lam: Array, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.poisson(self._next(), lam, size))
+
+    def binomial(self, n: Array, p: Array, size: tuple[int, ...]) -> Array:
+        return on_host(jax.random.binomial(self._next(), n, p, size))
 
 
 def read_seed(seed: Any) -> Random:

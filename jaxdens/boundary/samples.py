@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import require
-from jaxdens.engine.arrays import Array, constant, is_traced, middle
+from jaxdens.engine.arrays import Array, constant, is_traced, middle, namespace
 
 TRANSPOSE_HINT = "rows are observations here, so transpose arrays in SciPy's (d, n) layout"
 
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
         """A pandas table or row in the order of the data's columns, if it has their names."""
         if self.columns is None or not hasattr(value, "loc") or self.dim == value.ndim == 1:
             return value
-        names = _column_names(value) or tuple(value.index)
+        names = column_names(value) or tuple(value.index)
         if names != self.columns and set(names) >= set(self.columns):
             return value[list(self.columns)]
         pairs = zip(names, self.columns, strict=False)
@@ -72,7 +72,10 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
         raise ValueError(f"data is empty, with shape {points.shape}; pass at least one row")
     given = {"weights": weights, "counts": counts}
     given = {name: value for name, value in given.items() if value is not None}
-    columns = {name: _read_column(value, name, data, points) for name, value in given.items()}
+    columns = {
+        name: read_column(value, name, data, points.shape[:1], points.shape[1:])
+        for name, value in given.items()
+    }
 
     masks = [np.ma.getmaskarray(a) for a in (data, *given.values()) if np.ma.isMaskedArray(a)]
     masked = np.column_stack(masks).any(axis=1) if masks else np.False_
@@ -82,37 +85,48 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
         good = np.isfinite(points)
         good = (good.T | masked).T if masks else good
         require(points, good, "data", "finite", "drop or fill in such rows")
-    for name, column in columns.items():
-        good = (column >= 0) & (column < np.inf) | masked
-        columns[name] = require(
-            column, good, name, "finite and not negative", "use 0 to omit a row"
-        )
-    if counts is not None:
-        good = (columns["counts"].round() == columns["counts"]) | masked
-        remedy = "pass fractions as weights="
-        columns["counts"] = require(columns["counts"], good, "counts", "whole numbers", remedy)
+    columns = check_weights(columns, masked)
     if masks:
         points, columns = points[~masked], {name: a[~masked] for name, a in columns.items()}
 
     flat = points.ndim == 1
     points = points.reshape(len(points), -1)
-    layout = Layout(points.shape[1], flat, _column_names(data))
-    shares, size = _normalise(len(points), **columns)
+    layout = Layout(points.shape[1], flat, column_names(data))
+    shares, size = normalise(points.shape[:1], **columns)
     return Sample(points, shares, columns.get("counts"), size, not columns, layout)
 
 
-def _column_names(table: Any) -> tuple[Hashable, ...] | None:
+def column_names(table: Any) -> tuple[Hashable, ...] | None:
     return tuple(table.columns) if hasattr(table, "columns") else None
 
 
-def _read_column(value: Any, name: str, data: Any, points: Array) -> Array:
-    """One number for each row of the data."""
+def check_weights(columns: dict[str, Array], masked: Array) -> dict[str, Array]:
+    """The ``weights`` and ``counts`` that were given, if they are valid where not ``masked``."""
+    checked = {}
+    for name, column in columns.items():
+        good = (column >= 0) & (column < np.inf) | masked
+        checked[name] = require(
+            column, good, name, "finite and not negative", "use 0 to omit a row"
+        )
+    if "counts" in checked:
+        counts, remedy = checked["counts"], "pass fractions as weights="
+        checked["counts"] = require(
+            counts, (counts.round() == counts) | masked, "counts", "whole numbers", remedy
+        )
+    return checked
+
+
+def read_column(
+    value: Any, name: str, data: Any, rows: tuple[int, ...], across: tuple[int, ...] | None = None
+) -> Array:
+    """One number for each of the data's ``rows``: ``(n,)``, or ``(fits, n)`` in a batch."""
     column = as_floats(value, name)
-    if column.shape not in ((len(points),), (len(points), 1)):
-        hint = f"; {TRANSPOSE_HINT}" if column.shape == points.shape[1:] else ""
+    column = column[..., 0] if column.shape == (*rows, 1) else column
+    if column.shape not in (rows, rows[-1:]):
+        hint = f"; {TRANSPOSE_HINT}" if column.shape == across else ""
         raise ValueError(
-            f"{name} has shape {column.shape}, but data has {len(points)} rows and needs one value "
-            f"for each{hint}"
+            f"{name} has shape {column.shape}, but data has {' x '.join(map(str, rows))} rows and "
+            f"needs one value for each{hint}"
         )
     ours, theirs = getattr(data, "index", None), getattr(value, "index", None)
     labelled = hasattr(ours, "equals") and hasattr(theirs, "equals")
@@ -121,22 +135,26 @@ def _read_column(value: Any, name: str, data: Any, points: Array) -> Array:
             f"{name} has the index of data in another order; align it with {name}.loc[data.index], "
             f"or pass {name}.to_numpy() to match rows by position"
         )
-    return column.ravel() if is_traced(column) else column.ravel().astype(np.float64)
+    column = column if column.shape == rows else namespace(column).broadcast_to(column, rows)
+    return column if is_traced(column) else column.astype(np.float64)
 
 
-def _normalise(rows: int, weights: Array = None, counts: Array = None) -> tuple[Array, Array]:
-    """Each row's share of the total, and the effective size."""
+def normalise(
+    rows: tuple[int, ...], weights: Array = None, counts: Array = None
+) -> tuple[Array, Array]:
+    """Each row's share of the total, and the effective size, along the last axis."""
     if weights is None and counts is None:
-        return np.full(rows, 1 / rows), np.float64(rows)
+        return np.full(rows, 1 / rows[-1]), np.full(rows[:-1], float(rows[-1]))[()]
     repeats = 1 if counts is None else counts
     weights = np.ones(rows) if weights is None else weights
-    largest = constant(weights * (repeats > 0)).max()
-    if not is_traced(largest) and largest == 0:
+    largest = constant(weights * (repeats > 0)).max(axis=-1, keepdims=True)
+    if not is_traced(largest) and not largest.all():
         raise ValueError("weights or counts are zero in every row; at least one must be positive")
     weights = weights / largest
     shares = weights * repeats
-    total = shares.sum()
-    return shares / total, total / (shares / total * weights).sum()
+    total = shares.sum(axis=-1)
+    shares = shares / total[..., None]
+    return shares, total / (shares * weights).sum(axis=-1)
 
 
 def choose_origin(sample: Sample, widths: Array, dtype: np.dtype[Any]) -> Array:

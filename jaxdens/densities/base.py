@@ -47,11 +47,16 @@ class Density(Pytree, ABC):
 
         In one dimension, points of any shape give that shape. A NaN point gives NaN.
         """
-        return self._evaluate(self._host._logpdf, x)
+        return self._evaluate(type(self)._logpdf, x)
 
     def pdf(self, x: ArrayLike) -> Array:
         """The density, with the shapes of `logpdf`."""
-        return self._evaluate(self._host._pdf, x)
+        return self._evaluate(type(self)._pdf, x)
+
+    @property
+    def _support(self) -> tuple[Array, Array]:
+        """Bounds outside which the density is zero, with ``None`` for an open side."""
+        return None, None
 
     @property
     def _batched(self) -> bool:
@@ -68,9 +73,12 @@ class Density(Pytree, ABC):
         return jax.tree.map(on_host, self)
 
     @standard_promotion()
-    def _evaluate(self, function: Callable[[Array], Array], x: ArrayLike) -> Array:
+    def _evaluate(self, function: Callable[[Self, Array], Array], x: ArrayLike) -> Array:
+        host = self._host
         points, shape = self._layout.read(x, "x")
-        return to_caller(function(points).reshape(shape), self._dtype, isinstance(x, jax.Array))
+        return to_caller(
+            function(host, points).reshape(shape), self._dtype, isinstance(x, jax.Array)
+        )
 
     @standard_promotion()
     def _compute(self, function: Callable[[Self], Array]) -> Array:
@@ -111,4 +119,4 @@ class ProperDensity(Density):
         """The variance of a one-dimensional density."""
         if self.dim != 1:
             raise ValueError(f"var() needs one dimension, not {self.dim}; use cov()")
-        return self.cov()[0, 0]
+        return self.cov()[..., 0, 0]

@@ -64,6 +64,7 @@ class Platform(NamedTuple):
     jobs: int  # Pairs of a query tile and a few source tiles that are summed side by side.
     chunk: int  # Points spread to a grid, or gathered from it, in one call.
     windows: int  # Nodes that they touch in one loop step.
+    terms: int  # Rows times unknowns in one step of a likelihood's sum.
     streamed: int  # Up to this many leftover queries are not worth keeping the sources for.
     native_exp: bool  # The hardware has a float32 exponential.
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
@@ -81,6 +82,7 @@ CPU = Platform(
     jobs=64,
     chunk=2**16,
     windows=2**15,
+    terms=2**15,
     streamed=256,
     native_exp=False,
     pair_ns=0.4,
@@ -96,6 +98,7 @@ ACCELERATOR = Platform(
     jobs=1024,
     chunk=2**18,
     windows=2**26,
+    terms=2**24,
     streamed=0,
     native_exp=True,
     pair_ns=0.0025,
@@ -176,6 +179,17 @@ def gather_rows(platform: Platform, queries: int) -> int:
 def worth_planning(platform: Platform, pairs: int, dim: int) -> bool:
     """Whether the plain sum is long enough that compiling another method could pay."""
     return pairs * platform.pair_ns >= CPU.pair_ns * (2**24 if dim == 1 else 2**27)
+
+
+def likelihood_rows(platform: Platform, unknowns: int, rows: int | None) -> int:
+    """The rows in one chunk: a power of two, or an even part of ``rows`` if those are not padded."""
+    most = 2 ** max(9, (platform.terms // unknowns).bit_length() - 1)
+    return most if rows is None else _even_part(rows, most)
+
+
+def fits_together(platform: Platform, fits: int, terms: int) -> int:
+    """How many fits of a batch take their steps side by side. All wait for the slowest."""
+    return _even_part(fits, max(1, platform.terms // terms))
 
 
 def grid_shape(nodes: Array) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""Parameter estimation: one model and log posterior, point estimates, and their uncertainty."""

@@ -1,0 +1,165 @@
+"""The sets that parameters lie in, each the image of unconstrained coordinates."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdens.boundary.arrays import as_floats
+from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
+
+Shape = tuple[int, ...]
+
+
+class Interval(NamedTuple):
+    """Each element between two bounds, of which ``None`` is open."""
+
+    low: Array = None
+    high: Array = None
+
+    @property
+    def bounded(self) -> bool:
+        return self.low is not None or self.high is not None
+
+    def size(self, shape: Shape) -> int:
+        return int(np.prod(shape))
+
+    def constrain(self, u: Array, shape: Shape) -> Array:
+        (low, high), u = self, u.reshape(shape)
+        if high is None:
+            return u if low is None else low + jnp.exp(u)
+        if low is None:
+            return high - jnp.exp(-u)
+        # Measuring from the nearer bound reaches each of them exactly.
+        inside = (high - low) * jax.nn.sigmoid(jnp.where(u > 0, -u, u))
+        return jnp.where(u > 0, high - inside, low + inside)
+
+    def unconstrain(self, value: Array) -> Array:
+        if not self.bounded:
+            return value.ravel()
+        above = 0 if self.low is None else jnp.log(value - self.low)
+        return jnp.ravel(above - (0 if self.high is None else jnp.log(self.high - value)))
+
+    def has_end(self, direction: Array) -> Array:
+        """Whether each coordinate approaches a bound as it runs off in this direction."""
+        return jnp.where(direction < 0, self.low is not None, self.high is not None)
+
+    def meet(self, other: "Interval") -> "Interval":
+        def tighter(a: Array, b: Array, name: str) -> Array:
+            return b if a is None else a if b is None else getattr(namespace(a, b), name)(a, b)
+
+        return Interval(
+            tighter(self.low, other.low, "maximum"), tighter(self.high, other.high, "minimum")
+        )
+
+
+class Simplex(NamedTuple):
+    """Positive numbers that sum to one along the last axis."""
+
+    @property
+    def bounded(self) -> bool:
+        return True
+
+    def size(self, shape: Shape) -> int:
+        return int(np.prod(shape[:-1])) * (shape[-1] - 1)
+
+    def constrain(self, u: Array, shape: Shape) -> Array:
+        logits = u.reshape(*shape[:-1], shape[-1] - 1)
+        return jax.nn.softmax(jnp.concatenate([logits, jnp.zeros((*shape[:-1], 1), u.dtype)], -1))
+
+    def unconstrain(self, value: Array) -> Array:
+        return jnp.log(value[..., :-1] / value[..., -1:]).ravel()
+
+    def has_end(self, direction: Array) -> Array:
+        return jnp.ones(direction.shape, bool)
+
+
+class Covariance(NamedTuple):
+    """Positive definite matrices on the last two axes.
+
+    The coordinates are those of the Cholesky factor, with each row divided by its diagonal entry
+    and that entry in logs. So only the logs depend on units.
+    """
+
+    @property
+    def bounded(self) -> bool:
+        return True
+
+    def size(self, shape: Shape) -> int:
+        return int(np.prod(shape[:-1])) * (shape[-1] + 1) // 2
+
+    def constrain(self, u: Array, shape: Shape) -> Array:
+        lower = ..., *np.tril_indices(shape[-1])
+        square = jnp.zeros(shape, u.dtype).at[lower].set(u.reshape(*shape[:-2], -1))
+        widths = jnp.exp(jnp.diagonal(square, axis1=-2, axis2=-1))[..., None]
+        root = widths * jnp.where(np.eye(shape[-1], dtype=bool), 1, square)
+        return matmul(root, root.mT)
+
+    def unconstrain(self, value: Array) -> Array:
+        root, dim = jnp.linalg.cholesky(value), value.shape[-1]
+        widths = jnp.diagonal(root, axis1=-2, axis2=-1)[..., None]
+        square = jnp.where(np.eye(dim, dtype=bool), jnp.log(widths), root / widths)
+        return square[..., *np.tril_indices(dim)].ravel()
+
+    def has_end(self, direction: Array) -> Array:
+        return jnp.zeros(direction.shape, bool)
+
+
+Space = Interval | Simplex | Covariance
+_NAMED = {"positive": Interval(np.float64(0)), "simplex": Simplex(), "covariance": Covariance()}
+
+
+def read_interval(pair: Any, name: str) -> Interval:
+    """``(low, high)``, where ``None`` or an infinity leaves a side open."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"{name} must be (low, high), with None for an open side, not {pair!r}")
+
+    def read(end: Any, far: float) -> Array:
+        end = as_floats(far if end is None else end, name)
+        if is_traced(end) or np.isfinite(end).all():
+            return end
+        if (end == far).all():
+            return None
+        raise ValueError(f"each end of {name} must be open or finite throughout, not {pair!r}")
+
+    interval = Interval(read(pair[0], -np.inf), read(pair[1], np.inf))
+    return check_interval(interval, f"{name} must have low < high, but is {pair!r}")
+
+
+def check_interval(interval: Interval, message: str) -> Interval:
+    low, high = interval
+    if not (low is None or high is None or is_traced(low, high) or np.all(low < high)):
+        raise ValueError(message)
+    return interval
+
+
+def read_constraint(constraint: Any, name: str, shape: Shape) -> Space:
+    name = f"constraints[{name!r}]"
+    if not isinstance(constraint, str):
+        return read_interval(constraint, name)
+    if constraint not in _NAMED:
+        choices = ", ".join(map(repr, _NAMED))
+        raise ValueError(f"{name} must be (low, high) or one of {choices}, not {constraint!r}")
+    square = len(shape) >= 2 and shape[-1] == shape[-2]
+    if not {"simplex": bool(shape), "covariance": square}.get(constraint, True):
+        raise ValueError(f"{name} is {constraint!r}, which a parameter of shape {shape} cannot be")
+    return _NAMED[constraint]
+
+
+def contains(space: Space, value: Array) -> bool:
+    """Whether a known value lies in the set, its bounds included."""
+    if isinstance(space, Interval):
+        low, high = (
+            far if end is None else end for end, far in zip(space, (-np.inf, np.inf), strict=True)
+        )
+        return is_traced(low, high) or bool(np.all((low <= value) & (value <= high)))
+    if isinstance(space, Simplex):
+        return bool((value >= 0).all() and np.allclose(value.sum(axis=-1), 1, atol=1e-3))
+    diagonal = np.diagonal(value, axis1=-2, axis2=-1)
+    if not (diagonal > 0).all():
+        return False
+    scaled = value / (diagonal[..., None] * diagonal[..., None, :]) ** 0.5
+    return np.allclose(scaled, scaled.mT, atol=1e-5) and bool(
+        (np.linalg.eigvalsh(scaled) > 0).all()
+    )

@@ -1,0 +1,248 @@
+"""The one log posterior: a likelihood summed in chunks, a prior, and the parameters' constraints.
+
+A family sees its data centred and scaled, and so has standardised parameters. `Model.natural` gives
+them in the data's units. The optimiser sees the free ones as one unconstrained vector ``u``.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxdens.boundary.pytree import Pytree
+from jaxdens.boundary.samples import Layout
+from jaxdens.densities.base import Density
+from jaxdens.densities.family import Family
+from jaxdens.engine.arrays import Array
+from jaxdens.engine.curvature import Objective, Part
+from jaxdens.engine.tiling import fold_blocks, split_rows
+from jaxdens.inference.constraints import Interval, Shape, Space
+
+Params = dict[str, Array]
+
+
+class Rows(NamedTuple):
+    """Observations that enter the likelihood in one way. One of no mass is a copy of another."""
+
+    data: Any
+    mass: Array
+    counts: Array  # None for one each.
+    numbers: Array  # Each row's place in the caller's data, if some were left out.
+    used: Array  # How many rows come before the padding.
+
+
+class Frame(NamedTuple):
+    """A natural value is ``offset + factor * standardised``."""
+
+    offset: Array
+    factor: Array
+
+    def standardise(self, value: Array) -> Array:
+        return (value - self.offset) / self.factor
+
+
+class Case(NamedTuple):
+    """All that may differ between the fits of a batch, standardised."""
+
+    groups: dict[str, Rows]  # "exact", and "above" or "below" if censored.
+    size: Array  # The total mass.
+    log_unit: Array  # The log of the volume by which the data were divided.
+    truncation: Interval
+    fixed: Params
+    init: Params
+    spaces: dict[str, Space]  # Of the free parameters.
+    frames: dict[str, Frame]
+
+
+class Form(NamedTuple):
+    """All that a compiled program depends on."""
+
+    source: Any  # A family, or the caller's `logpdf(params, x)`.
+    prior: Callable[[Params], Array] | None
+    shapes: tuple[tuple[str, Shape], ...]  # Of all parameters, in the caller's order.
+    layout: Layout | None  # If the data are one array of points.
+    dtype: np.dtype[Any]  # Of results.
+    chunk: int
+    weighted: bool
+    batch: bool
+
+
+class Model(Pytree):
+    """The methods serve one fit, under a trace. `running.run` calls them for any model."""
+
+    _leaves, _static = ("case", "priors", "functions"), ("form", "traced")
+    case: Case
+    priors: dict[str, Density]
+    functions: dict[str, Callable[..., Array]]  # The caller's, once they are staged.
+    form: Form
+    traced: bool  # The caller may differentiate, so loops need fixed lengths.
+
+    def __init__(self, case: Case, priors: dict[str, Density], form: Form) -> None:
+        self._set(case=case, priors=priors, functions={}, form=form, traced=False)
+
+    def replace(self, **changes: Any) -> Self:
+        leaves, static = self._flatten()
+        changed = self._unflatten(static, leaves)
+        changed._set(**changes)
+        return changed
+
+    @property
+    def family(self) -> Any:
+        return self.form.source if isinstance(self.form.source, type) else None
+
+    @property
+    def has_prior(self) -> bool:
+        return bool(self.priors or self.form.prior)
+
+    @property
+    def free(self) -> dict[str, Shape]:
+        return {name: shape for name, shape in self.form.shapes if name in self.case.spaces}
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each free parameter's coordinates lie in ``u``."""
+        places, start = {}, 0
+        for name, shape in self.free.items():
+            places[name] = slice(start, start := start + self.case.spaces[name].size(shape))
+        return places
+
+    @property
+    def unknowns(self) -> int:
+        return max(place.stop for place in self.slices.values())
+
+    def mark(self, test: Callable[[str], bool]) -> Array:
+        """For each coordinate, ``test`` of its parameter's name."""
+        return np.concatenate([np.full(p.stop - p.start, test(n)) for n, p in self.slices.items()])
+
+    def constrain(self, u: Array) -> Params:
+        spaces, shapes = self.case.spaces, self.free
+        free = {name: spaces[name].constrain(u[p], shapes[name]) for name, p in self.slices.items()}
+        return self.case.fixed | free
+
+    def unconstrain(self, params: Params) -> Array:
+        return jnp.concatenate(
+            [self.case.spaces[name].unconstrain(params[name]) for name in self.free]
+        )
+
+    def natural(self, params: Params) -> Params:
+        frames = self.case.frames
+        return params | {name: f.offset + f.factor * params[name] for name, f in frames.items()}
+
+    def density(self, params: Params) -> Any:
+        """The family at these parameters, unchecked."""
+        static = () if issubclass(self.family, Family) else (self.form.layout,)
+        return self.family._unflatten(static, [params[name] for name in self.family._leaves])
+
+    def log_row(self, group: str, params: Params, x: Any) -> Array:
+        """One observation's term of the log likelihood."""
+        if not self.family:
+            return self.functions["logpdf"](params, x).astype(self.case.size.dtype)
+        density, (low, high) = self.density(params), self.case.truncation
+        if not isinstance(density, Family):
+            return density._logpdf(x[None])[0]
+        if group == "exact":
+            value = density._log_density(x)
+        else:
+            value = density._log_between(*((x, high) if group == "above" else (low, x)))
+        return value - density._log_between(low, high) if self.case.truncation.bounded else value
+
+    def log_prior(self, params: Params) -> Array:
+        """Of the natural parameters, with no Jacobian."""
+        params = self.natural(params)
+        terms = [prior.logpdf(params[name]).sum() for name, prior in self.priors.items()]
+        terms += [self.functions["prior"](params)] if self.form.prior else []
+        return jnp.asarray(sum(terms), self.case.size.dtype)
+
+    def add_chunks(self, term: Callable[[str, Rows], Any]) -> Any:
+        """The sum of ``term(group, rows)`` over all chunks, of which one is in memory at a time."""
+        total = None
+        for group, rows in self.case.groups.items():
+            size = min(self.form.chunk, len(rows.mass))
+            chunks = split_rows(rows._replace(used=None, numbers=None), size)
+            one = jax.jit(partial(term, group))  # Traced once, for its shape and for the loop.
+            if len(rows.mass) == size:
+                part = one(jax.tree.map(lambda leaf: leaf[0], chunks))
+            else:
+                zeros = jax.tree.map(
+                    jnp.zeros_like, one.eval_shape(jax.tree.map(lambda leaf: leaf[0], chunks))
+                )
+                one = jax.checkpoint(one, prevent_cse=False) if self.traced else one
+                used = None if self.traced else rows.used
+                part = fold_blocks(partial(_add_term, one), zeros, chunks, used, size)
+            total = part if total is None else jax.tree.map(jnp.add, total, part)
+        return total
+
+    def log_chunk(self, params: Params, group: str, rows: Rows) -> Array:
+        values = jax.vmap(partial(self.log_row, group, params))(rows.data)
+        return (rows.mass * jnp.where(rows.mass == 0, 0, values)).sum()
+
+    def log_likelihood(self, params: Params) -> Array:
+        """In the data's units."""
+        exact = self.case.groups["exact"].mass.sum()
+        return self.add_chunks(partial(self.log_chunk, params)) - exact * self.case.log_unit
+
+    @property
+    def objective(self) -> Objective:
+        """Minus the log posterior for each observation, as a function of ``u``."""
+        bounded = self.mark(lambda name: self.case.spaces[name].bounded)
+
+        def part(log_term: Callable[[Params], Array], u: Array) -> Array:
+            # Overflow lies beyond this limit, where it could pass for the edge of the support.
+            far = (bounded & (abs(u) > 0.3 * np.log(np.finfo(u.dtype).max))).any()
+            return jnp.where(far, np.nan, 0) - log_term(self.constrain(u)) / self.case.size
+
+        def add(apply: Callable[[Any], Any]) -> Any:
+            def of_chunk(group: str, rows: Rows) -> Any:
+                return apply(partial(part, partial(self.log_chunk, group=group, rows=rows)))
+
+            total = self.add_chunks(of_chunk)
+            if not self.has_prior:
+                return total
+            return jax.tree.map(jnp.add, total, apply(partial(part, self.log_prior)))
+
+        def near(u: Array) -> Part:
+            log_likelihood = self._expand(self.constrain(u))
+            return partial(part, lambda params: log_likelihood(params) + self.log_prior(params))
+
+        return Objective(add, near if self.family and issubclass(self.family, Family) else None)
+
+    def _expand(self, centre: Params) -> Callable[[Params], Array]:
+        """The log likelihood to second order in a few scalar parameters.
+
+        Taking each derivative by name lets autodiff drop the terms that are zero, and leaves sums
+        of plain vectors. That is about three times as fast as a Hessian in ``u``.
+        """
+        names = list(self.free)
+        orders = [by for k in range(3) for by in combinations_with_replacement(names, k)]
+
+        def derivatives(group: str, rows: Rows) -> list[Array]:
+            function = partial(self.log_chunk, group=group, rows=rows)
+            return [reduce(_derivative, by, function)(centre) for by in orders]
+
+        values = self.add_chunks(derivatives)
+
+        def polynomial(params: Params) -> Array:
+            steps = {name: params[name] - centre[name] for name in names}
+            return sum(
+                math.prod(map(steps.get, by), start=value / (2 if len(by) > len(set(by)) else 1))
+                for by, value in zip(orders, values, strict=True)
+            )
+
+        return polynomial
+
+
+def _derivative(function: Callable[[Params], Array], name: str) -> Callable[[Params], Array]:
+    def slope(params: Params) -> Array:
+        value, one = params[name], jnp.ones_like(params[name])
+        return jax.jvp(lambda value: function(params | {name: value}), (value,), (one,))[1]
+
+    return slope
+
+
+def _add_term(term: Callable[[Rows], Any], total: Any, rows: Rows) -> Any:
+    return jax.tree.map(jnp.add, total, term(rows))

@@ -1,0 +1,137 @@
+"""Point estimates for one fit, under a trace."""
+
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxdens.densities import Laplace
+from jaxdens.densities.family import Kind
+from jaxdens.engine.arrays import Array
+from jaxdens.engine.newton import Status
+from jaxdens.engine.optimiser import Search, follow, search
+from jaxdens.inference import matching
+from jaxdens.inference.constraints import Interval
+from jaxdens.inference.model import Model, Params
+
+
+class Solution(NamedTuple):
+    params: Params  # Natural, with the fixed ones.
+    loglik: Array
+    status: Array
+    steps: Array
+    # The rest have one entry for each coordinate.
+    u: Array
+    at_edge: Array  # On a bound, which `u` only nears.
+    kinked: Array
+    direction: Array
+
+
+def search_model(model: Model, start: Array, frozen: Array = False) -> Search:
+    rough = model.mark(lambda name: model.family is Laplace and name == "loc")
+    # A uniform law has kinks where an end passes a censored point or a truncation.
+    plain = len(model.case.groups) == 1 or "low" not in model.free
+    smooth = bool(model.family) and plain and not (rough.any() or model.has_prior)
+    return search(model.objective, start, frozen=frozen, rough=rough, smooth=smooth)
+
+
+def maximise(model: Model) -> Solution:
+    """The mode of the log posterior."""
+    model = matching.confine(model)
+    fixed = lax.stop_gradient(model)
+    found = _best_search(fixed)
+
+    # A coordinate that runs off while the objective levels out has found a bound, if it has one.
+    moving = abs(found.direction) > 1e-3 * jnp.maximum(abs(found.x), 1)
+    moving &= found.status == Status.RUNAWAY
+    spaces = model.case.spaces
+    ends = [spaces[name].has_end(found.direction[place]) for name, place in model.slices.items()]
+    at_edge = moving & jnp.concatenate(ends)
+    exact = at_edge & model.mark(lambda name: isinstance(spaces[name], Interval))
+    limits = jnp.where(found.direction < 0, -np.inf, np.inf)
+    settled = moving.any() & (moving == at_edge).all()
+    settled &= _allowed(model, fixed.constrain(jnp.where(exact, limits, found.x)))
+    status = jnp.where(settled, np.int32(Status.CONVERGED), found.status)
+
+    u, at_edge = found.x, at_edge & settled
+    if model.traced:
+        held, anchors, known = _anchors(model, found)
+        u = follow(model.objective, found, held | at_edge, anchors, known & (status == 0))
+    params = model.natural(model.constrain(jnp.where(exact & settled, limits, u)))
+    loglik = model.log_likelihood(model.constrain(u))
+    return Solution(params, loglik, status, found.steps, u, at_edge, found.kinked, found.direction)
+
+
+def _best_search(model: Model) -> Search:
+    """From ``init`` and from a family's own guess, so that a poor ``init`` costs only time."""
+    guess, init = matching.first_guess(model) if model.family else {}, model.case.init
+    starts = [guess] * bool(guess) + [guess | init] * bool(init)
+    starts = jnp.stack([model.unconstrain(params) for params in starts])
+    # A guess outside the constraints gives way to a point well inside them.
+    given = jnp.concatenate([value.ravel() for value in [*init.values(), starts[0, :0]]])
+    starts = jnp.where(jnp.isfinite(starts), starts, 0 * given.sum())
+    if len(starts) == 1:
+        return search_model(model, starts[0])
+    found = lax.map(partial(search_model, model), starts)
+    first, second = jnp.where(found.status < Status.STALLED, found.value, np.inf)
+    margin = np.finfo(starts.dtype).eps ** 0.5 * (1 + abs(second))
+    better = (second + margin < first) | (found.status[0] == Status.BAD_START)
+    return jax.tree.map(itemgetter(better.astype(np.int32)), found)
+
+
+def _allowed(model: Model, params: Params) -> Array:
+    """Whether a family exists at these parameters."""
+    if not model.family:
+        return np.True_
+    kinds = model.family._kinds
+    allowed = jnp.array([kinds[name].allows(params[name]).all() for name in model.free]).all()
+    return allowed & (params["low"] < params["high"]) if Kind.END in kinds.values() else allowed
+
+
+def _anchors(model: Model, found: Search) -> tuple[Array, Array, Array]:
+    """Which coordinates rest on a kink, the places of those kinks, and whether those are known.
+
+    Only Laplace's are: its location moves with the data point that it rests on, or with the two
+    that it lies midway between.
+    """
+    if model.family is not Laplace or "loc" not in model.free:
+        return found.kinked, found.x, ~found.kinked.any()
+    case, params = model.case, lax.stop_gradient(model.constrain(found.x))
+    (x, mass, *_), loc = case.groups["exact"], params["loc"]
+    blur = 64 * np.finfo(x.dtype).eps * (1 + abs(loc))
+    below = jnp.where((mass > 0) & (x <= loc + blur), x, -np.inf).max()
+    above = jnp.where((mass > 0) & (x >= loc - blur), x, np.inf).min()
+    curved = model.has_prior or len(case.groups) > 1 or case.truncation.bounded
+    rests = (above - below <= blur) | (not (curved or case.spaces["loc"].bounded))
+    anchors = model.unconstrain(params | {"loc": jnp.where(rests, (below + above) / 2, loc)})
+    is_loc = model.mark(lambda name: name == "loc")
+    return is_loc & rests, anchors, ~(found.kinked & ~is_loc).any()
+
+
+def match_moments(model: Model) -> Solution:
+    params = matching.by_moments(model)
+    status = jnp.where(_allowed(model, params), Status.CONVERGED, Status.BAD_START)
+    u, none = model.unconstrain(params), np.zeros(model.unknowns, bool)
+    loglik = model.log_likelihood(params)
+    return Solution(model.natural(params), loglik, status, np.int32(0), u, none, none, 0 * u)
+
+
+def first_bad_row(model: Model, u: Array) -> Array:
+    """The first row whose term, or that term's gradient, is not finite at ``u``; else -1."""
+    model, none, first = matching.confine(model), np.iinfo(np.int32).max, np.iinfo(np.int32).max
+    for group, rows in model.case.groups.items():
+
+        def is_finite(x: Array, group: str = group) -> Array:
+            value, slopes = jax.value_and_grad(
+                lambda u: model.log_row(group, model.constrain(u), x)
+            )(u)
+            return jnp.isfinite(value + slopes.sum())
+
+        finite = lax.map(is_finite, rows.data, batch_size=min(model.form.chunk, len(rows.mass)))
+        numbers = jnp.arange(len(finite)) if rows.numbers is None else rows.numbers
+        first = jnp.minimum(first, jnp.where(finite | (rows.mass == 0), none, numbers).min())
+    return jnp.where(first == none, -1, first)
