@@ -4,7 +4,10 @@ from functools import cache
 
 import mpmath
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp, ndtri
+
+import jaxdens as jd
 
 KERNELS = ["gaussian", "box", "triangular", "epanechnikov", "exponential", "cosine", "tophat"]
 
@@ -72,3 +75,27 @@ def bandwidth_of(form, dim, scale=1.0):
     widths = scale * np.linspace(0.8, 1.3, dim)
     matrix = np.outer(widths, widths) * (0.6 * np.eye(dim) + 0.4)
     return {"scalar": scale, "axes": widths, "matrix": matrix}[form]
+
+
+# A member of each family, and SciPy's version of it.
+FAMILIES = {
+    "Normal": (jd.Normal(3, 2), stats.norm(3, 2)),
+    "LogNormal": (jd.LogNormal(1, 0.5), stats.lognorm(0.5, scale=np.e)),
+    "Exponential": (jd.Exponential(0.2), stats.expon(scale=5)),
+    "Uniform": (jd.Uniform(0, 4), stats.uniform(0, 4)),
+    "Gamma": (jd.Gamma(3, 0.1), stats.gamma(3, scale=10)),
+    "Weibull": (jd.Weibull(1.5, 20), stats.weibull_min(1.5, scale=20)),
+    "Beta": (jd.Beta(2, 5), stats.beta(2, 5)),
+    "StudentT": (jd.StudentT(5, 1, 3), stats.t(5, 1, 3)),
+    "Laplace": (jd.Laplace(1, 2), stats.laplace(1, 2)),
+    "Cauchy": (jd.Cauchy(5, 0.1), stats.cauchy(5, 0.1)),
+    "Logistic": (jd.Logistic(1, 2), stats.logistic(1, 2)),
+    "GEV": (jd.GEV(0.2, 10, 3), stats.genextreme(-0.2, 10, 3)),
+    "Bernoulli": (jd.Bernoulli(0.3), stats.bernoulli(0.3)),
+    "Binomial": (jd.Binomial(10, 0.3), stats.binom(10, 0.3)),
+    "Poisson": (jd.Poisson(4), stats.poisson(4)),
+}
+
+
+def quantile_sample(law, n=200):
+    return law.ppf((np.arange(n) + 0.5) / n)

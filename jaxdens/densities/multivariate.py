@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxdens.boundary.arrays import as_floats, describe, is_jax, keep, to_caller
+from jaxdens.boundary.arrays import as_floats, describe, is_jax, keep, subtract, to_caller
 from jaxdens.boundary.checks import check_covariance, require
 from jaxdens.boundary.random import Random
 from jaxdens.boundary.samples import Layout
@@ -74,7 +75,7 @@ class MultivariateNormal(ProperDensity):
 
     @standard_promotion()
     def whiten(self, x: ArrayLike) -> Array:
-        """``L^-1 (x - loc)``, with ``L`` the Cholesky factor: standard normal if ``x`` is a draw."""
+        """``L^-1 (x - loc)``, for the Cholesky factor ``L``. It makes draws standard normal."""
         points, shape = self._layout.read(x, "x")
         white = self._host._whiten(points).T.reshape(*shape, self.dim)
         return to_caller(white, self._dtype, isinstance(x, jax.Array))
@@ -205,7 +206,7 @@ class MultivariateNormal(ProperDensity):
 
     def _whiten(self, points: Array) -> Array:
         """``(d, m)`` columns."""
-        return matmul(_inverse(self._root()), points.T - self._parameters()[0][:, None])
+        return matmul(_inverse(self._root()), subtract(points, self._parameters()[0]).T)
 
     def _squared_distance(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -214,6 +215,11 @@ class MultivariateNormal(ProperDensity):
         if xp is np and np.isfinite(squared).all():
             return squared
         return xp.where(xp.isinf(points).any(axis=1), abs(points).sum(axis=1), squared)
+
+    def _log_density(self, x: Array) -> Array:
+        """At one finite point under a trace, in the fewest operations, for a fit."""
+        white = self._whiten(x[None])
+        return self._log_peak() - (white * white).sum() / 2
 
     def _log_peak(self) -> Array:
         xp = namespace(self.covariance)
@@ -234,6 +240,5 @@ class MultivariateNormal(ProperDensity):
 
 def _inverse(root: Array) -> Array:
     """The inverse of a lower triangular matrix, whatever the units of its rows."""
-    xp = namespace(root)
-    widths = abs(root).max(axis=1)
-    return xp.tril(xp.linalg.inv(root / widths[:, None])) / widths
+    library = import_module("scipy.linalg" if namespace(root) is np else "jax.scipy.linalg")
+    return library.solve_triangular(root, np.eye(len(root), dtype=root.dtype), lower=True)

@@ -29,6 +29,11 @@ HOST_CHUNK = 2**16  # Points that the host works on while they are in its cache.
 # XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
 COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
+# A fit is a few hundred tiny loops, which jax 0.10 compiles far sooner with its older emitters.
+FIT_COMPILER_OPTIONS = COMPILER_OPTIONS | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+
 
 class Tile(NamedTuple):
     """The work of one loop step.
@@ -182,14 +187,14 @@ def worth_planning(platform: Platform, pairs: int, dim: int) -> bool:
 
 
 def likelihood_rows(platform: Platform, unknowns: int, rows: int | None) -> int:
-    """The rows in one chunk: a power of two, or an even part of ``rows`` if those are not padded."""
+    """The rows in one chunk: a power of two, or an even part of unpadded ``rows``."""
     most = 2 ** max(9, (platform.terms // unknowns).bit_length() - 1)
     return most if rows is None else _even_part(rows, most)
 
 
 def fits_together(platform: Platform, fits: int, terms: int) -> int:
     """How many fits of a batch take their steps side by side. All wait for the slowest."""
-    return _even_part(fits, max(1, platform.terms // terms))
+    return _even_part(fits, max(1, platform.terms // 4 // terms))
 
 
 def grid_shape(nodes: Array) -> tuple[int, ...]:

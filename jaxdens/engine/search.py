@@ -40,7 +40,7 @@ def bracket_root(
     def is_open(bracket: Bracket) -> Array:
         low, high = bracket[:2]
         within = high - low <= width + 4 * eps * xp.minimum(abs(low), abs(high))
-        return ~within & (low < limit) & (high > -limit)
+        return (~within | (high - low == np.inf)) & (low < limit) & (high > -limit)
 
     def advance(state: tuple[Array, Bracket]) -> tuple[Array, Bracket]:
         count, bracket = state

@@ -15,7 +15,16 @@ from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.elementary import polynomial
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+_STIRLING = (
+    1 / 12,
+    -1 / 360,
+    1 / 1260,
+    -1 / 1680,
+    1 / 1188,
+    -691 / 360360,
+    1 / 156,
+    -3617 / 122400,
+)
 _NODES = 64
 
 
@@ -47,8 +56,8 @@ def log1mexp(x: Array) -> Array:
 
 def log1p_ratio(x: Array) -> Array:
     """``log(1 + x) / x``, smooth through zero."""
-    series = [(-1) ** k / (k + 1) for k in range(16)]
-    return _near_zero(x, series, lambda x: namespace(x).log1p(x) / x)
+    series, edge = [(-1) ** k / (k + 1) for k in range(6)], float(np.finfo(x.dtype).eps) ** 0.2
+    return _near_zero(x, series, lambda x: namespace(x).log1p(x) / x, edge)
 
 
 def expm1_ratio(x: Array) -> Array:
@@ -69,8 +78,10 @@ def log_gamma_difference(x: Array, order: int) -> Array:
     return _near_zero(x, series[order:], direct)
 
 
-def _near_zero(x: Array, series: list[float], direct: Callable[[Array], Array]) -> Array:
-    return piecewise(abs(x) < 0.1, x, lambda x: polynomial(series, x), direct, 0.1)
+def _near_zero(
+    x: Array, series: list[float], direct: Callable[[Array], Array], edge: float = 0.1
+) -> Array:
+    return piecewise(abs(x) < edge, x, lambda x: polynomial(series, x), direct, edge)
 
 
 def stirling_error(a: Array) -> Array:

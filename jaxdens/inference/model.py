@@ -143,8 +143,6 @@ class Model(Pytree):
         if not self.family:
             return self.functions["logpdf"](params, x).astype(self.case.size.dtype)
         density, (low, high) = self.density(params), self.case.truncation
-        if not isinstance(density, Family):
-            return density._logpdf(x[None])[0]
         if group == "exact":
             value = density._log_density(x)
         else:
@@ -209,7 +207,9 @@ class Model(Pytree):
             log_likelihood = self._expand(self.constrain(u))
             return partial(part, lambda params: log_likelihood(params) + self.log_prior(params))
 
-        return Objective(add, near if self.family and issubclass(self.family, Family) else None)
+        # Tails have long formulas, which would take too long to compile once for each derivative.
+        plain = len(self.case.groups) == 1 and not self.case.truncation.bounded
+        return Objective(add, near if plain and self.family and issubclass(self.family, Family) else None)
 
     def _expand(self, centre: Params) -> Callable[[Params], Array]:
         """The log likelihood to second order in a few scalar parameters.
@@ -221,7 +221,7 @@ class Model(Pytree):
         orders = [by for k in range(3) for by in combinations_with_replacement(names, k)]
 
         def derivatives(group: str, rows: Rows) -> list[Array]:
-            function = partial(self.log_chunk, group=group, rows=rows)
+            function = jax.jit(partial(self.log_chunk, group=group, rows=rows))  # Traced once.
             return [reduce(_derivative, by, function)(centre) for by in orders]
 
         values = self.add_chunks(derivatives)

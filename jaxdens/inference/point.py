@@ -39,7 +39,7 @@ def fit_mle(
     Parameters
     ----------
     model : family class or function
-        Such as ``jd.Gamma``, or ``logpdf(params, x)`` of a dict and one observation, written in JAX.
+        Such as ``jd.Gamma``, or a JAX function ``logpdf(params, x)`` of a dict and one row.
     data : array, or tuple or dict of arrays
         One observation for each index of the first axis.
     init : dict, optional
@@ -56,7 +56,7 @@ def fit_mle(
     truncated : (low, high), optional
         Only values within these bounds, both included, could have been seen.
     batch : bool
-        Fit each row of ``data`` on its own. Masks, weights and counts are ``(n,)`` or ``(fits, n)``.
+        Fit each row of ``data`` on its own. Masks and weights are ``(n,)`` or ``(fits, n)``.
 
     Returns
     -------
@@ -147,11 +147,11 @@ def _refuse_start(fit: Fit) -> None:
     start = ", ".join(f"{name}={describe(value[member])}" for name, value in fit.params.items())
     if row < 0:
         raise ValueError(
-            f"the prior, or a derivative of the log posterior, is not finite at the start ({start}); "
+            f"the prior, or the posterior's curvature, is not finite at the start ({start}); "
             "pass an init at which it is"
         )
     place = f"row {member[0]}, column {row}" if member else f"row {row}"
     raise ValueError(
-        f"data must be within the model's support, but the log density of {place}, or its gradient, "
-        f"is not finite at the start ({start}); check that row, or pass another init"
+        f"data must be within the model's support, but the log density of {place}, or its "
+        f"gradient, is not finite at the start ({start}); check that row, or pass another init"
     )

@@ -73,4 +73,4 @@ def _each(
 
 
 _in_trace = jax.jit(_each, static_argnums=(0, 1))
-_on_host = jax.jit(_each, static_argnums=(0, 1), compiler_options=plans.COMPILER_OPTIONS)
+_on_host = jax.jit(_each, static_argnums=(0, 1), compiler_options=plans.FIT_COMPILER_OPTIONS)
