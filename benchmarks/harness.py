@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 _WARM_SECONDS = 1.5
+_LONG_SECONDS = 5  # One warm call of this length is enough.
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _measure(case: Case, contender: Contender) -> tuple[Any, dict[str, Any]]:
     before = _peak_bytes()
     call = contender.setup(*inputs)
     times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < _WARM_SECONDS:
+    while sum(times[1:]) < _WARM_SECONDS or (len(times) < 3 and times[-1] < _LONG_SECONDS):
         start = time.perf_counter()
         answer = np.asarray(call())  # This waits for a device to finish.
         times.append(time.perf_counter() - start)

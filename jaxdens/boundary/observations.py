@@ -15,9 +15,14 @@ class Observations(NamedTuple):
     """Checked rows. Each array starts with the axes of ``mass``: ``(n,)``, or ``(fits, n)``."""
 
     data: Any
-    mass: Array  # Weight times count, summing to `size`. A masked row has none.
+    mass: Array  # Weight times count, summing to `size`. Ones are kept as booleans.
     counts: Array  # None for one each.
     size: Array  # Kish's effective number of observations.
+
+    @property
+    def live(self) -> Array:
+        """Which rows have mass."""
+        return self.mass if self.mass.dtype == bool else self.mass != 0
 
 
 def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Observations:
@@ -54,7 +59,7 @@ def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Obse
             good = (good.T | masked.T).T if masked.any() else good
             arrays[k] = require(array, good, "data", "finite", "drop, mask or fill in such rows")
 
-    mass, size = np.broadcast_to(1.0, shape), np.full(shape[:-1], float(shape[-1]))
+    mass, size = np.ones(shape, bool), np.full(shape[:-1], float(shape[-1]))
     if columns:
         shares, size = normalise(shape, **columns)
         mass = shares * size[..., None]

@@ -152,9 +152,13 @@ def follow(objective: Objective, found: Search, held: Array, anchors: Array, val
         if len(scale) <= DENSE_SIZE:
             solution = jnp.linalg.solve(jax.jacfwd(scaled)(scale), target / scale)
         else:
-            tolerance = np.finfo(scale.dtype).eps ** 0.75
-            solution, _ = jax.scipy.sparse.linalg.cg(scaled, target / scale, tol=tolerance)
+            # Before jax 0.12, `cg` alone cannot be transposed here.
+            solution = lax.custom_linear_solve(scaled, target / scale, _iterate, symmetric=True)
         return solution * jnp.where(valid, 1 / scale, np.nan)
 
     root = lax.custom_root(residual, found.x, lambda _, x: x, solve_linear)
     return root + jnp.where(held, anchors - found.x, 0)
+
+
+def _iterate(product: Callable[[Array], Array], target: Array) -> Array:
+    return jax.scipy.sparse.linalg.cg(product, target, tol=np.finfo(target.dtype).eps ** 0.75)[0]

@@ -107,7 +107,7 @@ def read_model(
     )
     groups = {
         group: fill_out(select(rows, chosen, axis, compress=True), axis, chunk, bucketed)
-        for group, chosen in _split(rows.mass > 0, masks).items()
+        for group, chosen in _split(rows.live, masks).items()
     }
     layout = _layout(data, rows.data, axis)
     dtype = np.result_type(*floats or [float])
@@ -289,4 +289,5 @@ def _standardise(
         frames=frames,
     )
     points = subtract(rows.data, centre) if is_traced(rows.data, centre) else rows.data - centre
-    return rows._replace(data=points / unit), case
+    points /= unit
+    return rows._replace(data=points), case

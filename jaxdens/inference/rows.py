@@ -21,10 +21,9 @@ def check_support(
 ) -> Array:
     """The data, if the family and the truncation allow every row that has mass."""
     x, (low, high), name = rows.data, family._range, family.__name__
-    dead = rows.mass == 0
 
     def need(good: Array, problem: str, remedy: str) -> Array:
-        return require(x, good | dead, "data", problem, remedy)
+        return require(x, good | ~rows.live, "data", problem, remedy)
 
     if family._discrete:
         x = need(x == x.round(), f"whole numbers for {name}", "choose a continuous family")
@@ -58,7 +57,7 @@ def choose_frame(family: Any, rows: Observations, axis: int) -> Frame:
     # A few hundred rows will do, but Laplace's search is far quicker from the exact median.
     step = 1 if family is densities.Laplace else x.shape[axis] // 512 + 1
     x = constant(
-        select(rows, rows.mass > 0, axis, compress=False).data[
+        select(rows, rows.live, axis, compress=False).data[
             (slice(None),) * axis + (slice(None, None, step),)
         ]
     )

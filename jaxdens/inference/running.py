@@ -59,6 +59,8 @@ def _each(
             return _each(function, platform, model.replace(case=case, priors=priors), arguments)
 
         return jax.vmap(member)(model.case, model.priors, arguments)
+    groups = {k: r._replace(mass=r.mass.astype(size.dtype)) for k, r in model.case.groups.items()}
+    model = model.replace(case=model.case._replace(groups=groups))
     if not model.form.batch:
         return function(model, *arguments)
 
