@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import exact_kde
 from benchmarks.harness import Case, Contender
 
-_BATCH = 4096  # Queries at a time, for the peers that may store every pair.
+_BATCH = 4096  # Queries at a time, for the peer that may store every pair.
 
 
 def _bandwidth(data):
@@ -31,17 +31,6 @@ def _ours(data, x):
     import jaxdens as jd
 
     return jd.KDE(data, _bandwidth(data)).logpdf(x)
-
-
-def _plain_jax(data, x):
-    import jax
-
-    @jax.checkpoint
-    def one(query):
-        squared = sum((a - b) ** 2 for a, b in zip(query, data.T, strict=True))
-        return jax.numpy.exp(squared * (-0.5 / _bandwidth(data) ** 2)).sum()
-
-    return jax.numpy.log(jax.lax.map(one, x, batch_size=_BATCH)) - _log_scale(data)
 
 
 def ours_numpy(data, x):
@@ -94,8 +83,6 @@ def _case(n, dim, dtype="float32", gradient=None):
         Contender("jaxdens, jit", partial(jitted, function=_ours), ("jaxdens",)),
         Contender("PyKeOps", partial(torch, sums=_keops), ("torch", "pykeops.torch")),
     ]
-    if dim <= 3:
-        contenders.append(Contender("JAX by hand", partial(jitted, function=_plain_jax), ("jax",)))
     if gradient is None:
         contenders.append(Contender("torch.compile", partial(torch, sums=_compiled), ("torch",)))
         contenders.append(Contender("jaxdens, NumPy", ours_numpy, ("jaxdens",)))

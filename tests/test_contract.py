@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxdens as jd
+from jaxdens.densities.family import Family
 
 # Each maps data to a density that follows their location and scale.
 ESTIMATORS = {
@@ -19,6 +20,8 @@ ESTIMATORS = {
     "kde-2d": (jd.KDE, 2),
     "kde-weighted": (partial(jd.KDE, weights=np.linspace(0, 1, 30), kernel="exponential"), 1),
     "kde-compact": (partial(jd.KDE, bandwidth="scott", kernel="cosine", product=True), 2),
+    "normal": (lambda data: jd.Moments(data).normal(), 1),
+    "multivariate-normal": (lambda data: jd.Moments(data).normal(), 2),
 }
 
 
@@ -89,8 +92,11 @@ def test_vmap(case):
     batch = np.stack([data, 2 * data[::-1]])
     values = jax.vmap(lambda density: density.pdf(x))(jax.vmap(fit)(batch))
     assert_allclose(values, [fit(member).pdf(x) for member in batch], atol=1e-5)
-    with pytest.raises(ValueError, match="under vmap"):
-        jax.vmap(fit)(batch).pdf(x)
+    if isinstance(density, Family):  # Its parameters broadcast.
+        assert_allclose(jax.vmap(fit)(batch).pdf(x[:, None]).T, values, atol=1e-5)
+    else:
+        with pytest.raises(ValueError, match="under vmap"):
+            jax.vmap(fit)(batch).pdf(x)
 
 
 def test_strict_jax_settings(case):

@@ -280,3 +280,13 @@ X = [1.0, 2.0, 0.0]
 def test_refusals(family, x, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jd.fit_mle(family, x, **options)
+
+
+def test_cauchy_of_fixed_scale_finds_the_highest_peak():
+    fit = jd.fit_mle(jd.Cauchy, [-20, -10, 0, 10, 10.5], fixed={"scale": 1})
+    assert 10 < fit.params["loc"] < 10.5
+
+
+def test_a_prior_cannot_count_twice():
+    with pytest.raises(ValueError, match="share one prior"):
+        jd.fit_map(jd.Poisson, [[1, 2], [1, 2]], {"rate": jd.Gamma([2, 50], 1)}, batch=True)

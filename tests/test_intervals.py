@@ -57,3 +57,27 @@ def test_bootstrap_percentiles(rng):
     assert ends == fit.interval(0.9, "bootstrap", draws=4000)
     with pytest.raises(ValueError, match="between 0 and 1"):
         fit.interval(95)
+
+
+def test_profiles_widen_with_the_sandwich(rng):
+    weights = rng.exponential(size=5000)
+    fit = jd.fit_mle(jd.Normal, rng.normal(size=5000) * weights**0.5, weights=weights)
+    assert_allclose(
+        np.diff(fit.interval(method="profile")["scale"]),
+        np.diff(fit.interval()["scale"]),
+        rtol=0.01,
+    )
+
+
+def test_a_profile_that_moves_the_support():
+    x = stats.genextreme.rvs(-0.1, 10, 2, size=(12, 30), random_state=1)[6]
+    fit = jd.fit_mle(jd.GEV, x)
+    low, _ = fit.interval(method="profile")["shape"]
+    assert_allclose(
+        fit.loglik - jd.fit_mle(jd.GEV, x, fixed={"shape": low}).loglik, DROP, rtol=1e-6
+    )
+
+
+def test_the_bootstrap_says_when_resamples_fail():
+    with pytest.warns(jd.ConvergenceWarning, match="of 200 resamples have no maximum"):
+        jd.fit_mle(jd.Exponential, [0, 0, 1.0]).interval(method="bootstrap", draws=200)

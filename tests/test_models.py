@@ -190,3 +190,42 @@ def test_memory_does_not_grow_with_rows_times_parameters():
     lowered = jax.jit(best).lower(jax.ShapeDtypeStruct((10**7,), np.float32))
     limit = 2**28 if jax.default_backend() == "cpu" else 2**32
     assert lowered.compile().memory_analysis().temp_size_in_bytes < limit
+
+
+def test_a_fit_keeps_the_variables_that_its_function_had():
+    def logpdf(p, x):
+        return jd.Normal(p["m"], width).logpdf(x)
+
+    width = 1.0
+    fit = jd.fit_mle(logpdf, [1.0, 2.0, 3.0, 6.0], init={"m": 0})
+    assert_allclose(jax.jit(fit.density.logpdf)(3.0), stats.norm.logpdf(0), rtol=1e-6)
+    width = 10.0
+    assert_allclose([fit.stderr["m"], fit.density.logpdf(3.0)], [0.5, stats.norm.logpdf(0)])
+    with pytest.raises(ValueError, match="changed since the fit"):
+        jax.jit(fit.density.logpdf)(np.ones(2))
+
+
+def test_the_derivative_in_a_zero_weight(x64):
+    def rate(weights):
+        x = np.array([10.0, 1, 2, 3, -1])  # The last has no density, and so no derivative.
+        logpdf = lambda p, x: jnp.log(p["rate"]) - p["rate"] * x**0.5  # noqa: E731
+        return jd.fit_mle(logpdf, x**2 * np.sign(x), init={"rate": 1}, weights=weights).params[
+            "rate"
+        ]
+
+    assert_allclose(
+        jax.jit(jax.grad(rate))(np.array([0.0, 1, 1, 1, 0])),
+        np.array([-8, 1, 0, -1, 0]) / 12,
+        atol=1e-10,
+    )
+
+
+def test_float32_with_a_wide_prior_and_with_light_tails(rng):
+    x = rng.normal(5, 2, (300, 30))
+    fit = jax.jit(lambda x: jd.fit_map(jd.Normal, x, {"loc": jd.Uniform(-1e7, 3e7)}))(x[0])
+    assert_allclose(
+        [fit.params["loc"], fit.stderr["loc"]], [x[0].mean(), x[0].std() / 30**0.5], rtol=1e-5
+    )
+    fits = jax.jit(lambda x: jd.fit_mle(jd.StudentT, x, batch=True))(x)
+    assert 50 < fits.converged.sum() < 250
+    assert fits.params["df"][fits.converged].max() < 1000

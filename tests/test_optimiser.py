@@ -90,3 +90,12 @@ def test_the_verdict_is_honest(x64, name):
     assert Status(int(found.status)) == status
     if best:
         assert_allclose(abs(found.x), best, atol=1e-10)
+
+
+def test_a_long_valley_in_many_unknowns(x64):
+    def valley(x):
+        return jnp.mean(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    found = minimize(valley, -np.ones(150), max_steps=2000)
+    assert found.converged
+    assert_allclose(found.x[50:], 1, atol=1e-10)

@@ -40,7 +40,8 @@ def subtract(points: Array, origin: Array) -> Array:
     if is_traced(points):
         return points - origin.copy()  # See `fresh`.
     if not is_traced(origin):
-        return np.subtract(points, origin, order="F")  # NumPy is slow along rows of a few elements.
+        # NumPy is slow along rows of a few elements, and slower still at transposing long ones.
+        return np.subtract(points, origin, order="F" if points.shape[-1] <= 8 else "K")
     with np.errstate(over="ignore", invalid="ignore"):
         coarse = points.astype(origin.dtype)
         rest = np.where(np.isfinite(coarse), points - coarse, 0).astype(origin.dtype)

@@ -18,6 +18,7 @@ class Observations(NamedTuple):
     mass: Array  # Weight times count, summing to `size`. Ones are kept as booleans.
     counts: Array  # None for one each.
     size: Array  # Kish's effective number of observations.
+    masked: Array
 
     @property
     def live(self) -> Array:
@@ -30,7 +31,7 @@ def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Obse
     given, tree = jax.tree.flatten(data, is_leaf=lambda node: not isinstance(node, tuple | dict))
     arrays = list(map(_as_numbers, given))
     shapes, axes = [array.shape for array in arrays], 1 + batch
-    shape = shapes[0][:axes] if shapes else ()
+    shape: tuple[int, ...] = shapes[0][:axes] if shapes else ()
     if len(shape) < axes or any(other[:axes] != shape for other in shapes):
         layout = "(fits, n, ...)" if batch else "(n, ...)"
         raise ValueError(
@@ -43,15 +44,14 @@ def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Obse
     options = {name: value for name, value in options.items() if value is not None}
     columns = {name: read_column(value, name, given[0], shape) for name, value in options.items()}
 
-    masked = np.False_
+    masked: Array = np.False_
     for array in filter(np.ma.isMaskedArray, given):
         masked = masked | np.ma.getmaskarray(array).reshape(*shape, -1).any(axis=-1)
     for array in filter(np.ma.isMaskedArray, options.values()):
         masked = masked | read_column(np.ma.getmaskarray(array), "mask", None, shape).astype(bool)
     columns = check_weights(columns, masked)
     if masked.any():
-        repeats = columns.get("counts", 1.0)
-        columns = {"weights": 1.0, **columns, "counts": repeats}
+        columns = {"counts": np.float64(1)} | columns
         columns = {name: namespace(a).where(masked, 0, a) for name, a in columns.items()}
     for k, array in enumerate(arrays):
         if array.dtype.kind == "f":
@@ -63,7 +63,13 @@ def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Obse
     if columns:
         shares, size = normalise(shape, **columns)
         mass = shares * size[..., None]
-    return Observations(tree.unflatten(arrays), mass, columns.get("counts"), size)
+    return Observations(
+        jax.tree.unflatten(tree, arrays),
+        mass,
+        columns.get("counts"),
+        size,
+        np.broadcast_to(masked, shape),
+    )
 
 
 def read_mask(value: Any, name: str, data: Any, shape: tuple[int, ...]) -> Array:

@@ -179,8 +179,9 @@ def choose_origin(sample: Sample, widths: Array, dtype: np.dtype[Any]) -> Array:
         origin = np.where(abs(coarse - centre) <= 256 * widths, coarse, centre)
     if narrowing:
         return origin
-    # The difference of two floats is exact when they are within a factor of two.
-    exact = np.array(
-        [(abs(axis - o) <= abs(o) / 2).all() for axis, o in zip(points.T, origin, strict=True)]
-    )
-    return np.where(exact, origin, 0)
+
+    def is_exact(axis: Array, origin: Array) -> bool:
+        # Floats within a factor of two have an exact difference. A few rows usually rule that out.
+        return all((abs(part - origin) <= abs(origin) / 2).all() for part in (axis[:16], axis))
+
+    return np.where(list(map(is_exact, points.T, origin)), origin, 0)

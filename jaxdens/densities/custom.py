@@ -1,6 +1,5 @@
 """A caller's own log density, at given parameters."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,19 +18,18 @@ from jaxdens.engine.methods import Queries
 class CustomDensity(Density):
     """``exp(function(params, x))``. Nothing is known of its mass, so it has no sampler."""
 
-    _leaves, _static = ("params",), ("_function", "_layout", "_ranks")
+    _leaves, _static = ("params", "_function"), ("_layout", "_shapes")
     params: dict[str, Array]
-    _function: Callable[..., Array]
-    _ranks: int  # The number of axes of all the parameters of one density.
+    _function: Staged
+    _shapes: tuple[tuple[str, tuple[int, ...]], ...]  # Of one density's parameters.
 
     def __init__(
-        self, function: Callable[..., Array], params: dict[str, Array], layout: Layout, batch: bool
+        self, function: Staged, params: dict[str, Array], layout: Layout, shapes: Any
     ) -> None:
-        ranks = sum(value.ndim - batch for value in params.values())
-        self._set(params=params, _function=function, _layout=layout, _ranks=ranks)
+        self._set(params=params, _function=function, _layout=layout, _shapes=shapes)
 
     def __repr__(self) -> str:
-        parts = (f"{name}={describe(value)}" for name, value in self.params.items())
+        parts = (f"{name}={describe(self.params[name])}" for name, _ in self._shapes)
         return f"CustomDensity({', '.join(parts)})"
 
     @property
@@ -40,18 +38,23 @@ class CustomDensity(Density):
 
     @property
     def _batched(self) -> bool:
-        return sum(value.ndim for value in self.params.values()) > self._ranks
+        return any(self.params[name].shape != shape for name, shape in self._shapes)
 
     def _logpdf(self, points: Array) -> Array:
-        points = self._layout.write(points)
-        if is_traced(points, *self.params.values()):
-            return jax.vmap(partial(self._function, fresh(self.params)))(points)
-        points, params = jax.tree.map(lambda a: a.astype(np.float64), (points, self.params))
+        queries = Queries(self._layout.write(points))
+        if is_traced(points, *jax.tree.leaves(self)):
+            return _at_each(queries, fresh((self._staged_for(queries), self.params)), None)
         with calls.host_scope():
-            function = Staged(self._function, "the model", params, np.zeros(points.shape[1:]))
+            model = self._staged_for(queries), self.params
         size = calls.bucket(min(len(points), 2**16), self.dim)
-        return calls.run_in_chunks(_at_each, Queries(points), (function, params), size)
+        return calls.run_in_chunks(_at_each, queries, model, size)
+
+    def _staged_for(self, queries: Queries) -> Staged:
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in self._shapes}
+        return self._function.at(params, jax.ShapeDtypeStruct(queries.points.shape[1:], dtype))
 
 
 def _at_each(queries: Queries, model: tuple[Staged, Any], _: Any) -> Array:
-    return jax.vmap(partial(*model))(queries.points)
+    function, params = model
+    return jax.vmap(partial(function, params))(queries.points)

@@ -1,5 +1,7 @@
 """Families on the whole numbers. Their ``pdf`` is the probability of each."""
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,7 +20,8 @@ from jaxdens.engine.special import (
 class Counts(Family):
     """A law on 0, 1, 2 and so on."""
 
-    _range, _discrete = (0, None), True
+    _range: ClassVar[tuple[int | None, int | None]] = 0, None
+    _discrete = True
 
     def _quantile(self, q: Array) -> Array:
         xp, fixed = namespace(q), self._unflatten((), map(constant, self._flatten()[0]))

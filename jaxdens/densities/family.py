@@ -138,8 +138,8 @@ class Family(ProperDensity):
         leaves, tree = jax.tree.flatten((self._host, *arrays))
         if is_traced(*leaves):
             dtype = jnp.result_type(*leaves)
-            return tree.unflatten(jnp.asarray(leaf, dtype) for leaf in fresh(leaves))
-        return tree.unflatten(np.asarray(leaf, np.float64) for leaf in leaves)
+            return jax.tree.unflatten(tree, [jnp.asarray(leaf, dtype) for leaf in fresh(leaves)])
+        return jax.tree.unflatten(tree, [np.asarray(leaf, np.float64) for leaf in leaves])
 
     def _ends(self) -> tuple[Array, Array]:
         low, high = self._support

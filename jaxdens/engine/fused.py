@@ -100,7 +100,7 @@ def _transpose(cotangents: Any, counts: Array, *columns: Any, **options: Any) ->
         pair = _varying(options["pair"], [given.get(k, zero) for k in range(len(sides))], linear)
         return jax.vjp(pair, *[zero] * len(linear))[1](list(tiles[len(known) :]))
 
-    results = {}
+    results: dict[int, Array] = {}
     for side in (True, False):
         linear = [k for k in range(len(sides)) if k not in known and sides[k] == side]
         if linear:

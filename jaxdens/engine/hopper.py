@@ -45,7 +45,7 @@ def reduce_columns(
     def program(counts: Any, *refs: Any) -> None:
         first, share = lax.axis_index("queries") * block.queries, lax.axis_index("sources")
         rows, shape = pl.ds(first, block.queries), (block.queries, 8)
-        near = {k: _spread(refs[k].at[rows], shape, 0) for k in np.flatnonzero(of_queries)}
+        near = {k: _spread(refs[k].at[rows], shape, 0) for k, own in enumerate(of_queries) if own}
 
         formula = jax.make_jaxpr(pair)(*(jax.ShapeDtypeStruct(shape, c.dtype) for c in columns))
 
@@ -85,7 +85,10 @@ def log2_sum_of_products(counts: Array, near: Array, far: Array, skip: Array, vo
     block = plans.tensor_block(queries, len(far), depth)
     shape = block.queries, block.sources
     swizzle = next(size for size in (128, 64, 32) if 2 * depth % size == 0)
-    transforms = plgpu.TilingTransform((8, swizzle // 2)), plgpu.SwizzleTransform(swizzle)
+    transforms = (
+        plgpu.TilingTransform((8, swizzle // 2)),  # type: ignore[abstract]
+        plgpu.SwizzleTransform(swizzle),  # type: ignore[abstract]
+    )
 
     def program(counts: Any, near: Any, far: Any, skips: Any, *refs: Any) -> None:
         peaks, totals, left, barrier = refs
@@ -169,7 +172,7 @@ def _launch(
 
 def _steps(sources: Array, block: plans.Block) -> Array:
     """How many steps all the shares together need for this many sources."""
-    return pl.cdiv(sources, np.int32(block.shares * block.sources))
+    return pl.cdiv(sources, jnp.int32(block.shares * block.sources))
 
 
 def _spread(ref: Any, shape: tuple[int, int], axis: int) -> Array:

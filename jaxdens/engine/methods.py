@@ -15,7 +15,7 @@ from jax import lax
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, middle
 from jaxdens.engine.elementary import polynomial_exp
-from jaxdens.engine.pairs import End, log_height, over_axes, unless_skipped
+from jaxdens.engine.pairs import End, binary_gaussian, log_height, over_axes, unless_skipped
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.sources import Sources, whiten, with_whitened
 from jaxdens.engine.tensor_cores import log_gaussian_sums
@@ -70,14 +70,14 @@ class Method:
         if binary and metric is None:
             near, far = (end._replace(point=end.point * _HALF_LOG2_E**0.5) for end in (near, far))
         elif binary:
-            metric = metric * _HALF_LOG2_E
+            metric = (metric * _HALF_LOG2_E) ** (0.5 if metric.ndim else 1)
 
         def term(query: End, source: tuple[End, Array], metric: Array) -> Array:
             end, weight = source
             if profile.compact:
                 height = over_axes(profile.shape, profile, query, end, metric, multiply=True)
             elif binary:
-                height = jnp.exp2(over_axes(jnp.negative, profile, query, end, metric))
+                height = binary_gaussian(query, end, metric)
             else:
                 height = self._exp(log_height(profile, query, end, metric))
             return unless_skipped(query, end, height * weight, 0)

@@ -36,7 +36,7 @@ class Descent(NamedTuple):
 def descend(
     objective: Objective, x: Array, free: Array, steps: Array, max_steps: int, patience: int
 ) -> Descent:
-    """Descend until the count of ``steps`` reaches its limit or ``patience`` steps have failed.
+    """Descend until the count of ``steps`` reaches its limit or ``patience`` recent steps fail.
 
     A small gradient is not enough to stop, since a slope that levels off has one too. At a true
     minimum the curvature also stays the same from one step to the next.
@@ -64,7 +64,7 @@ def descend(
         steady &= change < jnp.where(last, 0.05, eps ** (1 / 3))
         # A well no wider than the spacing of floats is made by rounding.
         coarse = (eps * new.x * new.scale * free).max() > 3e-3
-        failures = state.failures + ~good
+        failures = 0.97 * state.failures + ~good  # Old ones fade.
         status = jnp.select(
             [
                 ~finite & (old.value == np.inf),
@@ -85,5 +85,5 @@ def descend(
 
     zeros, one = jnp.zeros_like(x), jnp.ones((), x.dtype)
     unseen = Local(x, one * np.inf, zeros, one, zeros + 1, one, zeros)
-    start = Descent(unseen, np.int32(Status.EXHAUSTED), steps, 2 * one, np.int32(-1), np.int32(0))
+    start = Descent(unseen, np.int32(Status.EXHAUSTED), steps, 2 * one, -one, np.int32(0))
     return lax.while_loop(goes_on, advance, start)

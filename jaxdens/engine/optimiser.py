@@ -110,11 +110,11 @@ def search(
         return Search(at.x, at.value, status, steps, held, at.scale, direction)
 
     if smooth or len(start) > DENSE_SIZE:
-        return by_newton(start, rough, np.int32(0), patience=60)
+        return by_newton(start, rough, np.int32(0), patience=28)
 
     def alternate(state: tuple[Search, Array]) -> tuple[Search, Array]:
         old, _ = state
-        new = by_newton(old.x, old.kinked, old.steps, patience=8)
+        new = by_newton(old.x, old.kinked, old.steps, patience=7)
         stalled = new.status == Status.STALLED
         chosen = (new.kinked | stalled | (new.status == Status.FLAT)) & ~frozen
         swept = sweep(objective, new.x, new.value, chosen & jnp.isfinite(new.value), rough, units)

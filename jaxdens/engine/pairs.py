@@ -3,10 +3,12 @@
 In a fused kernel the points and a per-axis metric are tuples, and every number is a tile of them.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -46,6 +48,31 @@ def log_height(
         return jnp.where(squared < limit, profile.log_shape(squared), -jnp.inf)
 
     return over_axes(log_shape, profile, query, source, metric, limit=limit)
+
+
+def binary_gaussian(query: End, source: End, scale: Array) -> Array:
+    """``2^-(r^2)`` in a fused kernel. One ``scale`` multiplies ``r^2``; a tuple, each offset."""
+    offsets = [x - y for x, y in zip(query.point, source.point, strict=True)]
+    if isinstance(scale, tuple):
+        offsets, scale = list(map(jnp.multiply, offsets, scale)), None
+    return _power_of_half(offsets, scale)
+
+
+@jax.custom_jvp
+def _power_of_half(offsets: list[Array], scale: Array) -> Array:
+    squared = reduce(jnp.add, map(jnp.square, offsets))
+    return jnp.exp2(-squared if scale is None else -squared * scale)
+
+
+@_power_of_half.defjvp
+def _power_of_half_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """With the constants gathered, a transposed axis costs one multiply-add instead of three."""
+    (offsets, scale), (moves, stretch) = primals, tangents
+    height, slope = _power_of_half(*primals), reduce(jnp.add, map(jnp.multiply, offsets, moves))
+    if scale is None:
+        return height, slope * (height * -math.log(4))
+    growth = stretch * (reduce(jnp.add, map(jnp.square, offsets)) * -math.log(2))
+    return height, (slope * (scale * -math.log(4)) + growth) * height
 
 
 def over_axes(

@@ -188,7 +188,9 @@ def worth_planning(platform: Platform, pairs: int, dim: int) -> bool:
 
 def likelihood_rows(platform: Platform, unknowns: int, rows: int | None) -> int:
     """The rows in one chunk: a power of two, or an even part of unpadded ``rows``."""
-    most = 2 ** max(9, (platform.terms // unknowns).bit_length() - 1)
+    # A row's work may grow with the unknowns, and a dense Hessian repeats it for each of them.
+    width = unknowns * (1 + min(unknowns, 128) // 16)
+    most = 2 ** max(9, (platform.terms // width).bit_length() - 1)
     return most if rows is None else _even_part(rows, most)
 
 

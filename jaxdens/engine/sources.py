@@ -43,6 +43,9 @@ class Frame(NamedTuple):
         """The points in the sources' units and dtype, short of overflow."""
         xp = namespace(points, self.units)
         limit = float(np.finfo(dtype).max) / 4
+        if xp is np:  # Large temporaries would cost more than the arithmetic.
+            placed = np.divide(points, self.units, out=np.empty_like(points, dtype))
+            return placed.clip(-limit, limit, out=placed)
         return xp.asarray((points / self.units).clip(-limit, limit), dtype)
 
 
@@ -88,6 +91,7 @@ def with_whitened(sources: Sources, products: bool, centre: Array = None) -> Sou
     xp, centre = namespace(rows.points, metric), middle(rows.points) if centre is None else centre
     limit = float(np.finfo(metric.dtype).max) / 4
     whitened = whiten(rows.points - centre, metric)
-    whitened = xp.where(abs(whitened) < limit, whitened, limit)
+    if xp is not np or not -limit < whitened.min() <= whitened.max() < limit:
+        whitened = xp.where(abs(whitened) < limit, whitened, limit)
     half_norms = (whitened * whitened).sum(axis=1) / 2 if products else None
     return Sources(rows._replace(whitened=whitened, half_norms=half_norms), metric, centre)

@@ -54,6 +54,38 @@ class Interval(NamedTuple):
         )
 
 
+class WideInterval(Interval):
+    """An interval whose bounds may lie far to either side of zero.
+
+    A value measured from such a bound would lose its digits, so there ``u = 0`` stands for zero.
+    """
+
+    @property
+    def wide(self) -> Array:
+        return (self.low is None or self.low < -4) & (self.high is None or self.high > 4)
+
+    def constrain(self, u: Array, shape: Shape) -> Array:
+        (below, above), u = self._inverse_reaches(), u.reshape(shape)
+        inner = self.wide & (abs(u) < 1)
+        growth = jnp.expm1(jnp.where(inner, u, 0))
+        shift = (0 if self.high is None else jnp.log(above)) - (
+            0 if self.low is None else jnp.log(below)
+        )
+        outer = super().constrain(u + shift, shape)
+        return jnp.where(inner, growth / (below + above * (1 + growth)), outer)
+
+    def unconstrain(self, value: Array) -> Array:
+        below, above = self._inverse_reaches()
+        central = jnp.log1p(value * below) - jnp.log1p(-value * above)
+        return jnp.where(
+            self.wide, central, super().unconstrain(value).reshape(value.shape)
+        ).ravel()
+
+    def _inverse_reaches(self) -> list[Array]:
+        """``1 / |bound|`` for each side, or one where the interval is not wide."""
+        return [0 if end is None else 1 / jnp.where(self.wide, abs(end), 1) for end in self]
+
+
 class Simplex(NamedTuple):
     """Positive numbers that sum to one along the last axis."""
 
@@ -107,12 +139,16 @@ class Covariance(NamedTuple):
 
 
 Space = Interval | Simplex | Covariance
-_NAMED = {"positive": Interval(np.float64(0)), "simplex": Simplex(), "covariance": Covariance()}
+_NAMED: dict[str, Space] = {
+    "positive": Interval(np.float64(0)),
+    "simplex": Simplex(),
+    "covariance": Covariance(),
+}
 
 
 def read_interval(pair: Any, name: str) -> Interval:
     """``(low, high)``, where ``None`` or an infinity leaves a side open."""
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+    if not (isinstance(pair, tuple | list) or np.ndim(pair)) or len(pair) != 2:
         raise TypeError(f"{name} must be (low, high), with None for an open side, not {pair!r}")
 
     def read(end: Any, far: float) -> Array:
@@ -145,6 +181,16 @@ def read_constraint(constraint: Any, name: str, shape: Shape) -> Space:
     if not {"simplex": bool(shape), "covariance": square}.get(constraint, True):
         raise ValueError(f"{name} is {constraint!r}, which a parameter of shape {shape} cannot be")
     return _NAMED[constraint]
+
+
+def keep_digits(space: Space, natural: Space) -> Space:
+    """A standardised set, with coordinates that resolve values near zero if its own might not."""
+    if not (isinstance(space, Interval) and space.bounded):
+        return space
+    wide = WideInterval(*space)
+    if is_traced(*space):  # Standardising hides the bounds, though most are a plain zero.
+        return wide if is_traced(*natural) or any(map(np.any, natural)) else space
+    return wide if np.any(wide.wide) else space
 
 
 def contains(space: Space, value: Array) -> bool:

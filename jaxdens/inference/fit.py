@@ -18,7 +18,7 @@ from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
 from jaxdens.engine.newton import Status
 from jaxdens.engine.special import special
-from jaxdens.inference import reports, solving, uncertainty
+from jaxdens.inference import intervals, reports, solving, uncertainty
 from jaxdens.inference.constraints import Interval
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.running import run
@@ -113,7 +113,7 @@ class Fit(Pytree):
                 "a model of several arrays is not a density of one point; call it with fit.params"
             )
         return CustomDensity(
-            model.form.source, params, model.form.layout, self._solution.status.ndim > 0
+            model.functions["logpdf"], params, model.form.layout, model.form.shapes
         )
 
     @standard_promotion()
@@ -204,13 +204,13 @@ class Fit(Pytree):
 
     def _profile(self, z: Array) -> dict[str, Any]:
         spaces = self._model.case.spaces.values()
-        if self._by_moments or not all(isinstance(space, Interval) for space in spaces):
+        if self._by_moments or not any(isinstance(space, Interval) for space in spaces):
             raise ValueError(
-                "profile intervals need a maximum over parameters that each have their own bounds, "
-                'not moments, a simplex or a covariance matrix; pass method="bootstrap"'
+                "moment estimates, simplexes and covariance matrices have no profile intervals; "
+                'pass method="bootstrap"'
             )
         z = namespace(z).broadcast_to(z, self._solution.status.shape)
-        ends = run(uncertainty.profile_ends, self._model, self._solution, z)
+        ends = run(intervals.profile_ends, self._model, self._solution, z)
         return self._split(namespace(ends).moveaxis(ends, -2, 0))
 
     def _bootstrap(self, level: Array, draws: int, seed: Any) -> dict[str, Any]:
@@ -229,7 +229,7 @@ class Fit(Pytree):
             case = (
                 case if model.family else case._replace(init={n: own.params[n] for n in model.free})
             )
-            estimates = uncertainty.bootstrap(self._solve, model.replace(case=case), draws, random)
+            estimates = intervals.bootstrap(self._solve, model.replace(case=case), draws, random)
             # Resampling says nothing about a failed fit, and misleads at a bound.
             failed = own.status != Status.CONVERGED
             return {

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdens import densities as families
+from jaxdens.densities.moments import choose
 from jaxdens.engine.arrays import Array, matmul
 from jaxdens.engine.search import solve_increasing
 from jaxdens.engine.special import expm1_ratio, log_gamma_difference
@@ -111,7 +112,7 @@ def _extreme_start(s: Sample) -> tuple[Array, ...]:
 
 
 def _uniform_start(s: Sample) -> tuple[Array, ...]:
-    margin = np.finfo(s.x.dtype).eps ** 0.5
+    margin = np.finfo(s.x.dtype).eps ** 0.5 * (1 + abs(s.mean))
     return s.x.min() - margin, s.x.max() + margin
 
 
@@ -151,8 +152,23 @@ def by_moments(model: Model) -> Params:
     return _apply(MOMENTS, model)
 
 
-def first_guess(model: Model) -> Params:
-    return _apply(_STARTS, model)
+def first_guesses(model: Model) -> list[Params]:
+    guess = _apply(_STARTS, model)
+    heavy = model.family in (families.Cauchy, families.StudentT)
+    if not (heavy and "loc" in model.free and model.case.fixed):
+        return [guess]
+    # Held to a narrow scale or few degrees of freedom, these have a peak at each cluster of points.
+    x, shares, _ = _sample(model)
+    points = x[choose(shares, (jnp.arange(256, dtype=x.dtype) + 0.5) / 256)]
+    scores = model.density(guess | {"loc": points[::4, None]})._log_density(points).sum(axis=1)
+    return [guess, guess | {"loc": points[::4][scores.argmax()]}]
+
+
+def widen_support(model: Model, params: Params, scale_is_held: Array) -> Params:
+    """`GEV` parameters near these whose support holds the data: with more scale, or no shape."""
+    shape = jnp.where(scale_is_held, 0, params["shape"])
+    reach = _extreme_start(_sample(model)._replace(fixed=params))[2]
+    return params | {"shape": shape, "scale": jnp.maximum(params["scale"], reach)}
 
 
 def _apply(rules: dict[Any, _Rule], model: Model) -> Params:

@@ -4,7 +4,6 @@ A family sees its data centred and scaled, and so has standardised parameters. `
 them in the data's units. The optimiser sees the free ones as one unconstrained vector ``u``.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import combinations_with_replacement
@@ -13,7 +12,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from jaxdens.boundary.functions import Staged
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import Density
@@ -27,7 +28,7 @@ Params = dict[str, Array]
 
 
 class Rows(NamedTuple):
-    """Observations that enter the likelihood in one way. One of no mass is a copy of another."""
+    """Observations that enter the likelihood in one way. Padding has copies, of no mass."""
 
     data: Any
     mass: Array
@@ -50,6 +51,7 @@ class Case(NamedTuple):
     """All that may differ between the fits of a batch, standardised."""
 
     groups: dict[str, Rows]  # "exact", and "above" or "below" if censored.
+    stand_ins: dict[str, Any]  # For each group, a row with mass, if rows without may not be copies.
     size: Array  # The total mass.
     log_unit: Array  # The log of the volume by which the data were divided.
     truncation: Interval
@@ -78,7 +80,7 @@ class Model(Pytree):
     _leaves, _static = ("case", "priors", "functions"), ("form", "traced")
     case: Case
     priors: dict[str, Density]
-    functions: dict[str, Callable[..., Array]]  # The caller's, once they are staged.
+    functions: dict[str, Staged]  # The caller's, once they are staged.
     form: Form
     traced: bool  # The caller may differentiate, so loops need fixed lengths.
 
@@ -162,7 +164,7 @@ class Model(Pytree):
         for group, rows in self.case.groups.items():
             size = min(self.form.chunk, len(rows.mass))
             chunks = split_rows(rows._replace(used=None, numbers=None), size)
-            one = jax.jit(partial(term, group))  # Traced once, for its shape and for the loop.
+            one: Any = jax.jit(partial(term, group))  # Traced once, for its shape and for the loop.
             if len(rows.mass) == size:
                 part = one(jax.tree.map(lambda leaf: leaf[0], chunks))
             else:
@@ -176,8 +178,15 @@ class Model(Pytree):
         return total
 
     def log_chunk(self, params: Params, group: str, rows: Rows) -> Array:
-        values = jax.vmap(partial(self.log_row, group, params))(rows.data)
-        return (rows.mass * jnp.where(rows.mass == 0, 0, values)).sum()
+        data, dead = rows.data, rows.mass == 0
+        if self.case.stand_ins:
+            # The derivative in a zero weight needs the row's own term, if it has one.
+            terms = jax.vmap(partial(self.log_row, group, lax.stop_gradient(params)))(data)
+            dead &= ~jnp.isfinite(terms)
+            swap = jax.vmap(jnp.where, (0, None, 0))
+            data = jax.tree.map(partial(swap, dead), self.case.stand_ins[group], data)
+        values = jax.vmap(partial(self.log_row, group, params))(data)
+        return (rows.mass * jnp.where(dead, 0, values)).sum()
 
     def log_likelihood(self, params: Params) -> Array:
         """In the data's units."""
@@ -209,7 +218,9 @@ class Model(Pytree):
 
         # Tails have long formulas, which would take too long to compile once for each derivative.
         plain = len(self.case.groups) == 1 and not self.case.truncation.bounded
-        return Objective(add, near if plain and self.family and issubclass(self.family, Family) else None)
+        return Objective(
+            add, near if plain and self.family and issubclass(self.family, Family) else None
+        )
 
     def _expand(self, centre: Params) -> Callable[[Params], Array]:
         """The log likelihood to second order in a few scalar parameters.
@@ -221,17 +232,18 @@ class Model(Pytree):
         orders = [by for k in range(3) for by in combinations_with_replacement(names, k)]
 
         def derivatives(group: str, rows: Rows) -> list[Array]:
-            function = jax.jit(partial(self.log_chunk, group=group, rows=rows))  # Traced once.
+            function: Any = jax.jit(partial(self.log_chunk, group=group, rows=rows))  # Traced once.
             return [reduce(_derivative, by, function)(centre) for by in orders]
 
         values = self.add_chunks(derivatives)
 
         def polynomial(params: Params) -> Array:
-            steps = {name: params[name] - centre[name] for name in names}
-            return sum(
-                math.prod(map(steps.get, by), start=value / (2 if len(by) > len(set(by)) else 1))
-                for by, value in zip(orders, values, strict=True)
-            )
+            total: Array = 0
+            for by, term in zip(orders, values, strict=True):
+                for name in by:
+                    term = term * (params[name] - centre[name])
+                total += term / 2 if len(by) > len(set(by)) else term
+            return total
 
         return polynomial
 

@@ -69,9 +69,20 @@ def fit_mle(
     >>> print(f"{fit.params['rate']:.3f} +- {fit.stderr['rate']:.3f}")
     0.250 +- 0.125
     """
-    options = {"init": init, "fixed": fixed, "constraints": constraints, "batch": batch}
-    options |= {"right_censored": right_censored, "left_censored": left_censored}
-    return _fit(model, data, None, weights=weights, counts=counts, truncated=truncated, **options)
+    return _fit(
+        model,
+        data,
+        None,
+        init=init,
+        fixed=fixed,
+        constraints=constraints,
+        weights=weights,
+        counts=counts,
+        right_censored=right_censored,
+        left_censored=left_censored,
+        truncated=truncated,
+        batch=batch,
+    )
 
 
 def fit_map(model: Any, data: Any, prior: Any, **options: Any) -> Fit:
@@ -123,7 +134,7 @@ def fit_moments(
         )
     if set(fixed or ()) - {"n"}:
         raise ValueError("fit_moments can fix only Binomial's n; to fix others, use fit_mle")
-    options = {"fixed": fixed, "weights": weights, "counts": counts, "batch": batch}
+    options: dict[str, Any] = {"fixed": fixed, "weights": weights, "counts": counts, "batch": batch}
     return _fit(family, data, None, by_moments=True, **options)
 
 

@@ -43,7 +43,7 @@ def _explain_one(model: Model, solution: Solution, by_moments: bool) -> str:
         names = _names(model, abs(solution.direction) > 0.1 * abs(solution.direction).max())
         return (
             f"the {subject} is flat in {names}, so the data do not settle the estimate; fix a "
-            "parameter, give it a prior, or centre the covariates"
+            "parameter, give it a prior, centre the covariates, or fit in float64"
         )
     if status == Status.BAD_START:
         return f"the {subject} or a derivative of it is not finite at the start; pass another init"
@@ -51,26 +51,25 @@ def _explain_one(model: Model, solution: Solution, by_moments: bool) -> str:
     bounded = model.mark(lambda name: model.case.spaces[name].bounded)
     if status == Status.RUNAWAY:
         k = (abs(solution.direction) / np.maximum(abs(solution.u), 1)).argmax()
-        course = _course(model, k, solution.direction[k])
-        light = model.family is StudentT and course.startswith("df")
-        remedy = (
-            "the tails are no heavier than jd.Normal's"
-            if light
-            else "fix or bound it, or give it a prior"
-        )
+    else:
+        k = (abs(solution.direction) * bounded).argmax()
+    course, far = (
+        _course(model, k, solution.direction[k]),
+        bounded[k] and abs(solution.direction[k]) > 15,
+    )
+    light = model.family is StudentT and course == "df goes to infinity"
+    if status == Status.RUNAWAY or (light and far):
+        remedy = "try jd.Normal" if light else "fix or bound it, or give it a prior"
         return f"the {subject} has no maximum: it goes on rising, ever less, as {course}; {remedy}"
-    travel = abs(solution.direction) * bounded
-    if travel.max() > 20:
-        k = travel.argmax()
+    if far:
         return (
-            f"the {subject} is unbounded as {_course(model, k, solution.direction[k])}, as when "
-            "the density collapses onto tied or too few points; bound that parameter, or give it "
-            "a prior"
+            f"the {subject} is unbounded as {course}, as when the density collapses onto tied or "
+            "too few points; bound that parameter, or give it a prior"
         )
     return (
-        f"no maximum was reached in {solution.steps} steps: the {subject} is unbounded, or has "
-        "kinks or edges that involve several parameters; state bounds as constraints, smooth the "
-        "model, or pass another init"
+        f"no maximum was reached in {solution.steps} steps: the {subject} is unbounded, too "
+        "narrow for floats, or has kinks or edges that involve several parameters; state bounds as "
+        "constraints, smooth the model, or pass another init"
     )
 
 

@@ -82,25 +82,36 @@ def frame_of(kind: Kind, data: Frame) -> Frame:
 
 def select(rows: Observations, chosen: Array, axis: int, compress: bool) -> Rows:
     """The chosen rows. The others are dropped if they can be, or else become copies of no mass."""
-    data, mass, counts, _ = rows
+    data, mass, counts, *_ = rows
     xp, length = namespace(chosen, *jax.tree.leaves(rows)), mass.shape[-1]
     if not is_traced(chosen) and chosen.all():
         return Rows(data, mass, counts, None, np.full(mass.shape[:-1], length))
     if compress and not axis and not is_traced(chosen) and chosen.any():
         numbers = np.flatnonzero(chosen)
-        return Rows(*calls.take((data, mass, counts), numbers), numbers, np.array(len(numbers)))
-    stand_in = (2 * chosen + (mass > 0)).argmax(axis=-1)[..., None]
-    numbers = xp.where(chosen, np.arange(length), stand_in)
-
-    def copy(leaf: Array) -> Array:
-        return xp.take_along_axis(
-            leaf, numbers.reshape(numbers.shape + (1,) * (leaf.ndim - axis - 1)), axis
-        )
-
+        data, mass, counts = calls.take((data, mass, counts), numbers)
+        return Rows(data, mass, counts, numbers, np.array(len(numbers)))
+    spare = (2 * chosen + rows.live).argmax(axis=-1)[..., None]
+    numbers = xp.where(chosen, np.arange(length), spare)
     counts = None if counts is None else counts * chosen
     return Rows(
-        jax.tree.map(copy, data), mass * chosen, counts, numbers, np.full(mass.shape[:-1], length)
+        _take(data, numbers, axis), mass * chosen, counts, numbers, np.full(mass.shape[:-1], length)
     )
+
+
+def stand_in(rows: Rows, axis: int) -> Any:
+    """The row of most mass."""
+    return jax.tree.map(
+        lambda leaf: leaf.squeeze(axis),
+        _take(rows.data, rows.mass.argmax(axis=-1)[..., None], axis),
+    )
+
+
+def _take(data: Any, numbers: Array, axis: int) -> Any:
+    def take(leaf: Array) -> Array:
+        index = numbers.reshape(numbers.shape + (1,) * (leaf.ndim - axis - 1))
+        return namespace(leaf, index).take_along_axis(leaf, index, axis)
+
+    return jax.tree.map(take, data)
 
 
 def fill_out(rows: Rows, axis: int, chunk: int, bucketed: bool) -> Rows:

@@ -1,6 +1,7 @@
 """Calling a function of one fit: compiled, in float64 on known values, and over a batch."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,49 +17,62 @@ from jaxdens.engine.arrays import Array, is_traced, standard_promotion
 from jaxdens.inference.model import Model
 
 
+def stage(model: Model) -> Model:
+    """The model with the caller's functions traced: in float64, unless they meet a tracer."""
+    if not is_traced(*jax.tree.leaves(model)):
+        with calls.host_scope():
+            staged = _with_functions(model)
+        if not is_traced(*jax.tree.leaves(staged.functions)):
+            return staged
+    with standard_promotion():
+        return _with_functions(model)
+
+
 def run(function: Callable[..., Any], model: Model, *arguments: Any) -> Any:
     """``function(model, *arguments)`` for each fit. The arguments have the batch's axis too."""
-    if not is_traced(*jax.tree.leaves((model, arguments))):
-        with calls.host_scope():
-            staged = _stage(model, arguments, traced=False)
-            if not is_traced(*jax.tree.leaves(staged[0].functions)):
-                return jax.tree.map(np.asarray, _on_host(function, calls.platform(), *staged))
-    with standard_promotion():
-        return _in_trace(function, calls.platform(), *fresh(_stage(model, arguments, traced=True)))
+    if is_traced(*jax.tree.leaves((model, arguments))):
+        with standard_promotion():
+            model = _with_functions(model).replace(traced=True)
+            return _in_trace(function, calls.platform(), *fresh(_widen((model, arguments))))
+    with calls.host_scope(), jax.enable_x64(all(f.x64 for f in model.functions.values())):
+        results = _on_host(function, calls.platform(), *_widen((model, arguments)))
+        return jax.device_get(results)
 
 
-def _stage(model: Model, arguments: Any, traced: bool) -> tuple[Model, Any]:
-    """Everything in JAX's widest float, with the caller's functions traced in it."""
+def _widen(tree: Any) -> Any:
+    """Floats in the widest type that JAX has at present."""
     dtype = jax.dtypes.canonicalize_dtype(float)
+    tree = jax.tree.map(on_host, tree)
+    return jax.tree.map(lambda a: a.astype(dtype, copy=False) if a.dtype.kind == "f" else a, tree)
 
-    def widen(leaf: Array) -> Array:
-        leaf = on_host(leaf)
-        return leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
 
-    def example(leaf: Array) -> Any:
-        return jax.ShapeDtypeStruct(leaf.shape[axes:], jax.dtypes.canonicalize_dtype(leaf.dtype))
+def _with_functions(model: Model) -> Model:
+    def example(shape: tuple[int, ...], dtype: Any = float) -> jax.ShapeDtypeStruct:
+        widest = float if np.dtype(dtype).kind == "f" else dtype
+        return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(widest))
 
-    model, arguments = jax.tree.map(widen, (model, arguments))
-    form, axes, functions = model.form, model.case.size.ndim + 1, {}
-    params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in form.shapes}
+    def staged(key: str, function: Any, name: str, *examples: Any) -> dict[str, Staged]:
+        kept = model.functions.get(key)
+        return {key: kept.at(*examples) if kept else Staged(function, name, *examples)}
+
+    form, axes = model.form, model.case.size.ndim + 1
+    functions: dict[str, Staged] = {}
+    params = {name: example(shape) for name, shape in form.shapes}
     if not model.family:
-        row = jax.tree.map(example, model.case.groups["exact"].data)
-        functions["logpdf"] = Staged(form.source, "model(params, x), for one row x,", params, row)
+        data = model.case.groups["exact"].data
+        row = jax.tree.map(lambda leaf: example(leaf.shape[axes:], leaf.dtype), data)
+        functions |= staged("logpdf", form.source, "model(params, row)", params, row)
     if form.prior:
-        functions["prior"] = Staged(form.prior, "prior(params)", params)
-    return model.replace(functions=functions, traced=traced), arguments
+        functions |= staged("prior", form.prior, "prior(params)", params)
+    return model.replace(functions=functions)
 
 
 def _each(
     function: Callable[..., Any], platform: plans.Platform, model: Model, arguments: Any
 ) -> Any:
     size = model.case.size
-    if size.ndim > model.form.batch:  # This came out of `vmap`, which has batched the priors too.
-
-        def member(case: Any, priors: Any, arguments: Any) -> Any:
-            return _each(function, platform, model.replace(case=case, priors=priors), arguments)
-
-        return jax.vmap(member)(model.case, model.priors, arguments)
+    if size.ndim > model.form.batch:  # This came out of `vmap`, which has batched every leaf.
+        return jax.vmap(partial(_each, function, platform))(model, arguments)
     groups = {k: r._replace(mass=r.mass.astype(size.dtype)) for k, r in model.case.groups.items()}
     model = model.replace(case=model.case._replace(groups=groups))
     if not model.form.batch:

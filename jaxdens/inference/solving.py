@@ -43,7 +43,7 @@ def maximise(model: Model) -> Solution:
     """The mode of the log posterior."""
     model = matching.confine(model)
     fixed = lax.stop_gradient(model)
-    found = _best_search(fixed)
+    found = _doubt(fixed, _best_search(fixed))
 
     # A coordinate that runs off while the objective levels out has found a bound, if it has one.
     moving = abs(found.direction) > 1e-3 * jnp.maximum(abs(found.x), 1)
@@ -68,19 +68,32 @@ def maximise(model: Model) -> Solution:
 
 def _best_search(model: Model) -> Search:
     """From ``init`` and from a family's own guess, so that a poor ``init`` costs only time."""
-    guess, init = matching.first_guess(model) if model.family else {}, model.case.init
-    starts = [guess] * bool(guess) + [guess | init] * bool(init)
-    starts = jnp.stack([model.unconstrain(params) for params in starts])
-    # A guess outside the constraints gives way to a point well inside them.
-    given = jnp.concatenate([value.ravel() for value in [*init.values(), starts[0, :0]]])
-    starts = jnp.where(jnp.isfinite(starts), starts, 0 * given.sum())
+    guesses, init = matching.first_guesses(model) if model.family else [], model.case.init
+    guesses += [(guesses[0] if guesses else {}) | init] if init else []
+    starts = jnp.stack([model.unconstrain(params) for params in guesses])
+    # A guess outside the constraints gives way to a point well inside them. A NaN init stays so.
+    inside = 0 * sum(value.sum() for value in init.values())
+    starts = jnp.where(jnp.isfinite(starts), starts, inside)
     if len(starts) == 1:
         return search_model(model, starts[0])
     found = lax.map(partial(search_model, model), starts)
-    first, second = jnp.where(found.status < Status.STALLED, found.value, np.inf)
-    margin = np.finfo(starts.dtype).eps ** 0.5 * (1 + abs(second))
-    better = (second + margin < first) | (found.status[0] == Status.BAD_START)
-    return jax.tree.map(itemgetter(better.astype(np.int32)), found)
+    # A later start has to do better by more than rounding, and any peak is better than none.
+    margins = np.finfo(starts.dtype).eps ** 0.5 * (1 + abs(found.value)) * jnp.arange(len(starts))
+    scores = jnp.where(found.status < Status.STALLED, found.value + margins, np.inf)
+    best = jnp.lexsort((found.status == Status.BAD_START, scores))[0]
+    return jax.tree.map(itemgetter(best), found)
+
+
+def _doubt(model: Model, found: Search) -> Search:
+    """Count as a runaway a search that rounding has stopped, far out on a slope that levels off."""
+    bounded = model.mark(lambda name: model.case.spaces[name].bounded)
+    noise = jnp.minimum(64 * np.finfo(found.x.dtype).eps, 1e-2 / model.case.size)
+    lost = bounded & (found.scale**2 < noise) & (abs(found.x) > 4)
+    doubted = lost.any() & (found.status == Status.CONVERGED)
+    return found._replace(
+        status=jnp.where(doubted, np.int32(Status.RUNAWAY), found.status),
+        direction=jnp.where(doubted, lost * jnp.sign(found.x), found.direction),
+    )
 
 
 def _allowed(model: Model, params: Params) -> Array:
@@ -122,7 +135,8 @@ def match_moments(model: Model) -> Solution:
 
 def first_bad_row(model: Model, u: Array) -> Array:
     """The first row whose term, or that term's gradient, is not finite at ``u``; else -1."""
-    model, none, first = matching.confine(model), np.iinfo(np.int32).max, np.iinfo(np.int32).max
+    model, none = matching.confine(model), np.iinfo(np.int32).max
+    first: Array = none
     for group, rows in model.case.groups.items():
 
         def is_finite(x: Array, group: str = group) -> Array:
