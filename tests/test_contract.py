@@ -85,6 +85,7 @@ def test_x64_after_use_without_it(case):
     assert_allclose(values, density.logpdf(x + 1000), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_vmap(case):
     fit, data, x = case
     density = fit(data)
@@ -99,6 +100,7 @@ def test_vmap(case):
             jax.vmap(fit)(batch).pdf(x)
 
 
+@pytest.mark.slow
 def test_strict_jax_settings(case):
     fit, data, x = case
     far, key = 100 * x, jax.random.key(0)

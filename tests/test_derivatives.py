@@ -22,6 +22,7 @@ STEPS = np.array([-1e-4, 0, 1e-4])
         ("cosine", False, 2, "axes"),
     ],
 )
+@pytest.mark.slow
 def test_both_modes_in_every_argument(x64, rng, kernel, product, dim, form):
     data, weights = rng.normal(size=(7, dim)), rng.uniform(0.1, 1, 7)
     x = data[:3] + 0.2 * rng.normal(size=(3, dim))
@@ -52,6 +53,7 @@ def test_both_modes_in_every_argument(x64, rng, kernel, product, dim, form):
     ("kernel", "dim", "form"),
     [("gaussian", 2, "axes"), ("gaussian", 5, "scalar"), ("epanechnikov", 3, "matrix")],
 )
+@pytest.mark.slow
 def test_queries_or_bandwidth_alone(x64, rng, kernel, dim, form):
     data, x = rng.normal(size=(40, dim)), 0.5 * rng.normal(size=(5, dim))
     bandwidth = oracles.bandwidth_of(form, dim)

@@ -99,6 +99,7 @@ def test_right_censoring_as_in_r():
     assert_allclose(fit.stderr["shape"], 0.7053, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_every_option_at_once(rng):
     x = stats.truncnorm(-1.5, 2, 10, 3).rvs((3, 80), random_state=rng)
     kind, weights, counts = (

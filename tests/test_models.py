@@ -32,6 +32,7 @@ def test_regression_on_a_dict_of_arrays(rng):
 
 
 @pytest.mark.parametrize("name", ["Gamma", "StudentT", "Weibull", "GEV"])
+@pytest.mark.slow
 def test_the_search_alone_recovers_from_a_poor_init(name):
     density, peer = oracles.FAMILIES[name]
     family, x = type(density), oracles.quantile_sample(peer)
@@ -220,6 +221,7 @@ def test_the_derivative_in_a_zero_weight(x64):
     )
 
 
+@pytest.mark.slow
 def test_float32_with_a_wide_prior_and_with_light_tails(rng):
     x = rng.normal(5, 2, (300, 30))
     fit = jax.jit(lambda x: jd.fit_map(jd.Normal, x, {"loc": jd.Uniform(-1e7, 3e7)}))(x[0])

@@ -124,6 +124,7 @@ def test_the_aliasing_bound_holds_for_every_pair(order, width):
         ("epanechnikov", True, 2, "scalar", "float32"),
     ],
 )
+@pytest.mark.slow
 def test_tiles_equal_the_exact_sum(kernel, product, dim, form, dtype):
     rtol, options = 1e-6 if dtype == "float64" else 1e-5, {"kernel": kernel, "product": product}
     for seed, (law, weighting) in enumerate(zip(LAWS, [*WEIGHTS] * 2, strict=False)):
@@ -236,6 +237,7 @@ def test_grid_nodes_hold_the_true_density(rng):
 
 
 @pytest.mark.parametrize(("dim", "form", "nodes"), [(1, "scalar", 300), (2, "matrix", 128)])
+@pytest.mark.slow
 def test_gridded_sum_under_jit_and_grad(rng, jax_dtype, dim, form, nodes):
     data, x = rng.uniform(-2, 2, (200, dim)), rng.uniform(-2, 2, (30, dim))
     x[0], data[0] = 2, -2

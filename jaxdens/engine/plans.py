@@ -1,7 +1,7 @@
 """Every choice that depends on the platform, the dimension or the dtype.
 
 XLA's speed varies tenfold with the wording of a sum. The CPU figures were measured on jax 0.10.1
-and 0.12.2; the accelerator's were chosen from compiled code alone.
+and 0.12.2; the accelerator's on an H100 with 0.11.2. Its costs of tiles and grids are guesses.
 """
 
 import math

@@ -12,7 +12,6 @@ import numpy as np
 from jax import lax
 
 from jaxdens.engine.arrays import Array, pad_rows
-from jaxdens.engine.fused import reduce_fused
 from jaxdens.engine.plans import Tile
 
 
@@ -51,6 +50,9 @@ def reduce_pairs(
     """
     first = jax.tree.leaves(queries)[0]
     if tile is None:
+        # `jax.extend` is slow to import, and adds options to JAX's configuration.
+        from jaxdens.engine.fused import reduce_fused
+
         counts = used.counts(len(first), len(jax.tree.leaves(sources)[0]))
         return reduce_fused(pair, queries, sources, shared, counts, largest)
     combine, identity = (jnp.maximum, -jnp.inf) if largest else (jnp.add, 0)
