@@ -291,3 +291,11 @@ def test_cauchy_of_fixed_scale_finds_the_highest_peak():
 def test_a_prior_cannot_count_twice():
     with pytest.raises(ValueError, match="share one prior"):
         jd.fit_map(jd.Poisson, [[1, 2], [1, 2]], {"rate": jd.Gamma([2, 50], 1)}, batch=True)
+
+
+def test_a_censored_uniform_finds_its_ends(rng):
+    x, limits = rng.uniform(size=(2, 300, 40))
+    seen = np.ma.array(x, mask=x > limits)
+    fits = jd.fit_mle(jd.Uniform, np.minimum(x, limits), right_censored=seen.mask, batch=True)
+    assert fits.converged.all()
+    assert_allclose(fits.params["low"], seen.min(axis=1), rtol=1e-12)

@@ -231,3 +231,8 @@ def test_float32_with_a_wide_prior_and_with_light_tails(rng):
     fits = jax.jit(lambda x: jd.fit_mle(jd.StudentT, x, batch=True))(x)
     assert 50 < fits.converged.sum() < 250
     assert fits.params["df"][fits.converged].max() < 1000
+
+
+def test_a_bad_mask_under_a_trace_does_not_converge():
+    fit = jax.jit(lambda mask: jd.fit_mle(jd.Exponential, [1, 2], right_censored=mask).converged)
+    assert [bool(fit(np.array([0, k]))) for k in (1, 2)] == [True, False]

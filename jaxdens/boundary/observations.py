@@ -73,10 +73,10 @@ def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Obse
 
 
 def read_mask(value: Any, name: str, data: Any, shape: tuple[int, ...]) -> Array:
-    """True or false for each row."""
+    """One or zero for each row."""
     column = read_column(value, name, data, shape)
     remedy = "pass a boolean mask with one entry for each row"
-    return require(column, (column == 0) | (column == 1), name, "true or false", remedy) == 1
+    return require(column, (column == 0) | (column == 1), name, "true or false", remedy)
 
 
 def _as_numbers(value: Any) -> Array:

@@ -42,7 +42,10 @@ def sweep(
             slope, eps * size, width=eps * units[k], limit=size / eps, close=close, growth=16
         )
         t = jnp.where(jnp.isfinite(ends.at_high), ends.high, ends.low)
-        x = x.at[k].add(jnp.where(jnp.isfinite(ends.high - ends.low), t, 0))
+        # A slope that has died away before an overflow is a runaway, which Newton's method names.
+        gentler, steeper = jnp.sort(abs(jnp.stack([ends.at_low, ends.at_high])))
+        fades = (steeper == np.inf) & (gentler * (size + abs(t)) < eps)
+        x = x.at[k].add(jnp.where(jnp.isfinite(ends.high - ends.low) & ~fades, t, 0))
 
         # A smooth gradient changes a thousand times less over the near pair than over the wide.
         near = 16 * eps * (size + abs(x[k]))

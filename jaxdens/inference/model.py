@@ -165,12 +165,11 @@ class Model(Pytree):
             size = min(self.form.chunk, len(rows.mass))
             chunks = split_rows(rows._replace(used=None, numbers=None), size)
             one: Any = jax.jit(partial(term, group))  # Traced once, for its shape and for the loop.
+            first = jax.tree.map(lambda leaf: leaf[0], chunks)
             if len(rows.mass) == size:
-                part = one(jax.tree.map(lambda leaf: leaf[0], chunks))
+                part = one(first)
             else:
-                zeros = jax.tree.map(
-                    jnp.zeros_like, one.eval_shape(jax.tree.map(lambda leaf: leaf[0], chunks))
-                )
+                zeros = jax.tree.map(jnp.zeros_like, one.eval_shape(first))
                 one = jax.checkpoint(one, prevent_cse=False) if self.traced else one
                 used = None if self.traced else rows.used
                 part = fold_blocks(partial(_add_term, one), zeros, chunks, used, size)
@@ -188,10 +187,14 @@ class Model(Pytree):
         values = jax.vmap(partial(self.log_row, group, params))(data)
         return (rows.mass * jnp.where(dead, 0, values)).sum()
 
+    @property
+    def log_jacobian(self) -> Array:
+        """What standardising the data has taken from the log likelihood."""
+        return -self.case.groups["exact"].mass.sum() * self.case.log_unit
+
     def log_likelihood(self, params: Params) -> Array:
         """In the data's units."""
-        exact = self.case.groups["exact"].mass.sum()
-        return self.add_chunks(partial(self.log_chunk, params)) - exact * self.case.log_unit
+        return self.add_chunks(partial(self.log_chunk, params)) + self.log_jacobian
 
     @property
     def objective(self) -> Objective:
@@ -218,9 +221,8 @@ class Model(Pytree):
 
         # Tails have long formulas, which would take too long to compile once for each derivative.
         plain = len(self.case.groups) == 1 and not self.case.truncation.bounded
-        return Objective(
-            add, near if plain and self.family and issubclass(self.family, Family) else None
-        )
+        univariate = self.family and issubclass(self.family, Family)
+        return Objective(add, near if plain and univariate else None)
 
     def _expand(self, centre: Params) -> Callable[[Params], Array]:
         """The log likelihood to second order in a few scalar parameters.

@@ -48,7 +48,9 @@ def read_model(
     shapes, held, starts, natural = read_parameters(
         family, point, fits, priors, init=init, fixed=fixed, constraints=constraints
     )
-    masks = _read_masks(data, rows, right_censored=right_censored, left_censored=left_censored)
+    masks, size = _read_masks(
+        data, rows, right_censored=right_censored, left_censored=left_censored
+    )
     truncation = Interval() if truncated is None else read_interval(truncated, "truncated")
     if (masks or truncation.bounded) and not (family and issubclass(family, Family)):
         raise TypeError(
@@ -56,7 +58,7 @@ def read_model(
             "the data and write the terms with a density's logsf and logcdf"
         )
     truncation = jax.tree.map(partial(spread, shape=fits, name="truncated"), truncation)
-    case = Case({}, {}, rows.size, np.zeros(fits), truncation, held, starts, natural, frames={})
+    case = Case({}, {}, size, np.zeros(fits), truncation, held, starts, natural, frames={})
     if family:
         rows, case = _standardise(family, rows, case, masks)
     spaces = {name: keep_digits(case.spaces[name], space) for name, space in natural.items()}
@@ -123,15 +125,16 @@ def _layout(given: Any, data: Any, axis: int) -> Layout | None:
     return Layout(1 if flat else data.shape[-1], flat, None if axis else column_names(given))
 
 
-def _read_masks(data: Any, rows: Observations, **given: Any) -> dict[str, Array]:
-    """The rows that are censored, by group."""
+def _read_masks(data: Any, rows: Observations, **given: Any) -> tuple[dict[str, Array], Array]:
+    """The rows that are censored, by group, and a size that is NaN if traced masks are bad."""
     groups = {"right_censored": "above", "left_censored": "below"}
     given = {name: value for name, value in given.items() if value is not None}
     masks = {groups[name]: read_mask(v, name, data, rows.mass.shape) for name, v in given.items()}
-    if len(masks) == 2 and not is_traced(*masks.values()):
-        both = masks["above"] & masks["below"]
-        require(both, ~both, "right_censored & left_censored", "false", "a row can be only one")
-    return masks
+    if not masks:
+        return {}, rows.size
+    total = sum(masks.values())
+    total = require(total, total <= 1, " + ".join(given), "at most 1", "a row can be only one")
+    return {group: mask == 1 for group, mask in masks.items()}, rows.size + 0 * total.sum(axis=-1)
 
 
 def _split(live: Array, masks: dict[str, Array]) -> dict[str, Array]:

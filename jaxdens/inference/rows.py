@@ -55,12 +55,9 @@ def choose_frame(family: Any, rows: Observations, axis: int) -> Frame:
     if not any(kind.power or kind is Kind.LOG_SCALE for kind in kinds):
         return Frame(np.zeros(shape), np.ones(shape))
     # A few hundred rows will do, but Laplace's search is far quicker from the exact median.
+    x = select(rows, rows.live, axis, compress=True).data
     step = 1 if family is densities.Laplace else x.shape[axis] // 512 + 1
-    x = constant(
-        select(rows, rows.live, axis, compress=False).data[
-            (slice(None),) * axis + (slice(None, None, step),)
-        ]
-    )
+    x = constant(x[:, ::step] if axis else x[::step])
     columns = xp.moveaxis(x, axis, -1).reshape(-1, x.shape[axis])
     low, median, high = moments.quantiles(columns, (0.25, 0.5, 0.75))
     origin = median if family._kinds.keys() & {"loc", "low"} else 0 * median

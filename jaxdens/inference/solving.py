@@ -62,7 +62,10 @@ def maximise(model: Model) -> Solution:
         held, anchors, known = _anchors(model, found)
         u = follow(model.objective, found, held | at_edge, anchors, known & (status == 0))
     params = model.natural(model.constrain(jnp.where(exact & settled, limits, u)))
-    loglik = model.log_likelihood(model.constrain(u))
+    if model.traced or model.has_prior:
+        loglik = model.log_likelihood(model.constrain(u))
+    else:  # The search has it already.
+        loglik = model.log_jacobian - found.value * model.case.size
     return Solution(params, loglik, status, found.steps, u, at_edge, found.kinked, found.direction)
 
 
