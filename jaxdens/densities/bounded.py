@@ -7,12 +7,13 @@ from jaxdens.boundary.arrays import on_host
 from jaxdens.boundary.checks import require
 from jaxdens.boundary.random import Random
 from jaxdens.densities.family import Family, Kind
-from jaxdens.densities.location_scale import Normal, log_exponential_tail
+from jaxdens.densities.location_scale import Normal
 from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
 from jaxdens.engine.special import (
     log1mexp,
     log_beta_density,
     log_beta_tail,
+    log_exponential_tail,
     log_gamma_density,
     log_gamma_difference,
     log_gamma_tail,

@@ -15,6 +15,7 @@ from jaxdens.engine.special import (
     log1mexp,
     log1p_ratio,
     log_beta_tail,
+    log_exponential_tail,
     log_gamma_difference,
     piecewise,
     special,
@@ -237,14 +238,6 @@ class GEV(LocationScale):
         variance = xp.exp(2 * first * shape) * second * expm1_ratio(second * shape**2)
         mean = first * expm1_ratio(first * shape)
         return xp.where(shape < 1, mean, np.inf), xp.where(shape < 0.5, variance, np.inf)
-
-
-def log_exponential_tail(log_x: Array, upper: bool) -> Array:
-    """The log of the unit exponential law's mass above or below ``exp(log_x)``."""
-    xp = namespace(log_x)
-    if upper:
-        return -xp.exp(log_x)
-    return piecewise(log_x < -40, log_x, lambda y: y, lambda y: log1mexp(-xp.exp(y.clip(max=7))), 0)
 
 
 def _log1p_square(z: Array) -> Array:

@@ -114,6 +114,14 @@ def log_beta_density(a: Array, b: Array, x: Array, y: Array) -> Array:
     return _log_bump(a, x * (total / a)) + _log_bump(b, y * (total / b)) + scale
 
 
+def log_exponential_tail(log_x: Array, upper: bool) -> Array:
+    """The log of the unit exponential law's mass above or below ``exp(log_x)``."""
+    xp = namespace(log_x)
+    if upper:
+        return -xp.exp(log_x)
+    return piecewise(log_x < -40, log_x, lambda y: y, lambda y: log1mexp(-xp.exp(y.clip(max=7))), 0)
+
+
 def log_gamma_tail(a: Array, x: Array, upper: bool) -> Array:
     """The log of the unit-rate gamma law's mass above or below ``x > 0``."""
     xp = namespace(a, x)
