@@ -81,3 +81,9 @@ def test_a_profile_that_moves_the_support():
 def test_the_bootstrap_says_when_resamples_fail():
     with pytest.warns(jd.ConvergenceWarning, match="of 200 resamples have no maximum"):
         jd.fit_mle(jd.Exponential, [0, 0, 1.0]).interval(method="bootstrap", draws=200)
+
+
+def test_the_summary_shows_the_digits_that_matter():
+    lines = str(jd.fit_mle(jd.Normal, [1e9, 1e9 + 2.5], fixed={"scale": 2})).splitlines()
+    assert lines[2].split() == ["loc", "1000000001.2", "1.41421"]
+    assert lines[3].split() == ["scale", "2", "fixed"]

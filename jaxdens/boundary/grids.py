@@ -51,9 +51,8 @@ class Grid:
         if self._ordered:
             rows = self._by_cell(planner.points)
             sources = _Weighted(*(array.take(rows, axis=0) for array in sources))
-        size = platform.chunk
+        size, state = platform.chunk, (np.zeros(design.shape), np.zeros(()))
         with calls.host_scope():
-            state = np.zeros(design.shape), np.zeros(())
             for start in calls.with_progress(range(0, planner.count, size)):
                 chunk = [a.astype(np.float64, copy=False) for a in calls.pad(sources, size, start)]
                 rows = min(size, planner.count - start)
@@ -67,9 +66,8 @@ class Grid:
         order = self._by_cell(points) if self._ordered else slice(None)
         queries, sums = Queries(points[order].astype(np.float64, copy=False)), np.empty(len(points))
         grid, size = (self._sums, self._lattice), plans.gather_rows(self._platform, len(points))
-        sums[order] = calls.run_in_chunks(
-            _Read(self.design.order, self._platform), queries, grid, size
-        )
+        read = _Read(self.design.order, self._platform)
+        sums[order] = calls.run_in_chunks(read, queries, grid, size)
         if skip is not None:
             own = self._weights[skip]
             sums = np.where(sums >= 2 * own, sums - own, np.nan)

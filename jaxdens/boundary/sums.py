@@ -61,11 +61,9 @@ class KernelSum:
         if is_traced(points, *self._arrays):
             report.append((len(points), "the exact sum"))
             return self._traced(points, skip)
-        count, dim = self._arrays[0].shape
+        pairs, dim = len(points) * len(self._arrays[0]), points.shape[1]
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            if not (
-                self._grids or plans.worth_planning(calls.platform(), len(points) * count, dim)
-            ):
+            if not (self._grids or plans.worth_planning(calls.platform(), pairs, dim)):
                 return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
 
@@ -103,12 +101,11 @@ class KernelSum:
             answers, before = grid(points, skip), len(rows)
             take(answers, ~np.isnan(answers))
             report.append((before - len(rows), str(grid)))
+        built = any(grid not in earlier for grid in used)
         if len(rows) and self._planner.prefers_tiles(points, ready):
             report.append((len(rows), "nearby tiles only"))
             values[rows] = self._tiles(points, skip, least)
-        elif 0 < len(rows) <= calls.platform().streamed and any(
-            grid not in earlier for grid in used
-        ):
+        elif built and 0 < len(rows) <= calls.platform().streamed:
             report.append((len(rows), "the exact sum"))
             values[rows] = self._streamed(points, skip)
         elif len(rows):

@@ -1,7 +1,8 @@
 """`log_sums`: the log kernel sum under a trace, with its rules for derivatives and ``vmap``.
 
 Values take the quickest method that is safe for each query, which needs loops of unknown length.
-Derivatives take the shifted method in loops of fixed length, and JAX differentiates that.
+Derivatives take the shifted method in loops of fixed length, and JAX differentiates that. In a
+fused kernel they usually take the plain sum instead.
 """
 
 import math

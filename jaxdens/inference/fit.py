@@ -160,7 +160,7 @@ class Fit(Pytree):
         return "\n".join(
             [
                 f"{title} to {model.case.size:,.8g} observations: {self.message}",
-                reports.table({"estimate": self.params, "stderr": self.stderr}),
+                reports.table(self.params, self.stderr),
                 f"log likelihood {self.loglik:.7g}, AIC {self.aic:.7g}, BIC {self.bic:.7g}",
             ]
         )

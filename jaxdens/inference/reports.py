@@ -7,7 +7,7 @@ from jaxdens.densities import GEV, Laplace, StudentT
 from jaxdens.engine.arrays import Array
 from jaxdens.engine.newton import Status
 from jaxdens.inference.constraints import Covariance, Interval
-from jaxdens.inference.model import Model
+from jaxdens.inference.model import Model, Params
 from jaxdens.inference.solving import Solution
 
 _SHOWN = 24  # Lines of a table.
@@ -53,10 +53,8 @@ def _explain_one(model: Model, solution: Solution, by_moments: bool) -> str:
         k = (abs(solution.direction) / np.maximum(abs(solution.u), 1)).argmax()
     else:
         k = (abs(solution.direction) * bounded).argmax()
-    course, far = (
-        _course(model, k, solution.direction[k]),
-        bounded[k] and abs(solution.direction[k]) > 15,
-    )
+    course = _course(model, k, solution.direction[k])
+    far = bounded[k] and abs(solution.direction[k]) > 15
     light = model.family is StudentT and course == "df goes to infinity"
     if status == Status.RUNAWAY or (light and far):
         remedy = "try jd.Normal" if light else "fix or bound it, or give it a prior"
@@ -99,14 +97,13 @@ def _course(model: Model, coordinate: int, direction: float) -> str:
     return f"{name} goes to its {'lower' if direction < 0 else 'upper'} bound"
 
 
-def table(columns: dict[str, dict[str, Array]]) -> str:
-    """One line for each element of each parameter. A column that lacks it says it is fixed."""
-    first = next(iter(columns.values()))
-    places = [(name, k) for name, value in first.items() for k in np.ndindex(np.shape(value))]
-    lines = [["", *columns]]
+def table(params: Params, stderr: Params) -> str:
+    """One line for each element of each parameter."""
+    places = [(name, k) for name, value in params.items() for k in np.ndindex(np.shape(value))]
+    lines = [["", "estimate", "stderr"]]
     for name, k in places[:_SHOWN]:
-        cells = (_number(c[name][k]) if name in c else "fixed" for c in columns.values())
-        lines.append([name + (str(list(k)) if k else ""), *cells])
+        error = stderr[name][k] if name in stderr else None
+        lines.append([name + (str(list(k)) if k else ""), *_cells(params[name][k], error)])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = [
         "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
@@ -115,5 +112,9 @@ def table(columns: dict[str, dict[str, Array]]) -> str:
     return "\n".join(text + [f"and {len(places) - _SHOWN:,} more"] * (len(places) > _SHOWN))
 
 
-def _number(value: Array) -> str:
-    return "-" if np.isnan(value) else f"{value:.6g}"
+def _cells(estimate: Array, error: Array) -> tuple[str, str]:
+    if error is None or not error > 0:
+        return f"{estimate:.10g}", "fixed" if error is None else "-"
+    # An estimate far from zero needs more digits, to show those that its error affects.
+    digits = int(np.log10(1 + abs(estimate) / error)) + 3
+    return f"{estimate:.{max(6, digits)}g}", f"{error:.6g}"
