@@ -25,7 +25,11 @@ def spread(columns: Array, shares: Array) -> tuple[Array, Array]:
 
     The divisor is the total weight. The units keep every product in range.
     """
-    offsets = deviations(columns, shares)[1]
+    return spread_of(deviations(columns, shares)[1], shares)
+
+
+def spread_of(offsets: Array, shares: Array) -> tuple[Array, Array]:
+    """`spread`, from the offsets that `deviations` gives."""
     units = power_of_two((abs(offsets) * constant(shares) ** 0.5).max(axis=1))
     offsets = offsets / units[:, None]
     return units, matmul(offsets * shares, offsets.T)

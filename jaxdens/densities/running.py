@@ -111,6 +111,7 @@ def _summarise(sample: Sample, origin: Array) -> tuple[Array, Array, Array]:
     """The count, the mean less the origin, and the covariance with that count as divisor."""
     columns = subtract(sample.points, origin).T
     columns = columns if is_traced(columns) else columns.astype(np.float64, copy=False)
-    units, matrix = moments.spread(columns, sample.shares)
+    mean, offsets = moments.deviations(columns, sample.shares)
+    units, matrix = moments.spread_of(offsets, sample.shares)
     count = namespace(matrix).asarray(sample.size, matrix.dtype).round()
-    return count, moments.deviations(columns, sample.shares)[0], matrix * units * units[:, None]
+    return count, mean, matrix * units * units[:, None]
