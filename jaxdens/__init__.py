@@ -21,6 +21,11 @@ from jaxdens.densities import (
 from jaxdens.densities.base import Density, ProperDensity
 from jaxdens.densities.kde import KDE
 from jaxdens.densities.running import Moments
+from jaxdens.inference.bayes.conjugate import conjugate_posterior
+from jaxdens.inference.bayes.grid import grid_posterior
+from jaxdens.inference.bayes.laplace import laplace_posterior
+from jaxdens.inference.bayes.mcmc import mcmc_posterior
+from jaxdens.inference.bayes.posterior import Posterior
 from jaxdens.inference.fit import Fit
 from jaxdens.inference.point import fit_map, fit_mle, fit_moments
 from jaxdens.inference.reports import ConvergenceWarning
@@ -44,13 +49,18 @@ __all__ = [
     "MultivariateNormal",
     "Normal",
     "Poisson",
+    "Posterior",
     "ProperDensity",
     "StudentT",
     "Uniform",
     "Weibull",
     "__version__",
+    "conjugate_posterior",
     "fit_map",
     "fit_mle",
     "fit_moments",
+    "grid_posterior",
+    "laplace_posterior",
+    "mcmc_posterior",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -88,6 +88,13 @@ def check_tolerance(value: Any, name: str) -> float:
     return float(tolerance)
 
 
+def check_level(value: Any) -> Array:
+    share = as_floats(value, "level").reshape(())
+    return require(
+        share, (share > 0) & (share < 1), "level", "between 0 and 1", "pass 0.95 for 95%"
+    )
+
+
 def check_covariance(matrix: Array, name: str) -> Array:
     """The lower Cholesky factor of a finite, symmetric, positive definite matrix."""
     xp = namespace(matrix)

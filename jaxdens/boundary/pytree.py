@@ -22,6 +22,13 @@ class Pytree:
     def _set(self, **attributes: Any) -> None:
         vars(self).update(attributes)
 
+    def _with(self, changes: dict[str, Any]) -> Self:
+        """A copy with these attributes changed, and unchecked."""
+        leaves, static = self._flatten()
+        changed = self._unflatten(static, leaves)
+        changed._set(**changes)
+        return changed
+
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         state = vars(self)
         return [state[name] for name in self._leaves], tuple(state[name] for name in self._static)

@@ -1,7 +1,7 @@
 """A caller's own log density, at given parameters."""
 
-from functools import partial
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -40,21 +40,28 @@ class CustomDensity(Density):
     def _batched(self) -> bool:
         return any(self.params[name].shape != shape for name, shape in self._shapes)
 
+    def _with(self, changes: dict[str, Any]) -> Self:
+        """This density at other values of some parameters."""
+        return super()._with({"params": self.params | changes})
+
+    def _log_density(self, x: Array) -> Array:
+        return self._function(self.params, self._layout.write(x))
+
     def _logpdf(self, points: Array) -> Array:
-        queries = Queries(self._layout.write(points))
+        density = self._ready_for(points, self)
         if is_traced(points, *jax.tree.leaves(self)):
-            return _at_each(queries, fresh((self._staged_for(queries), self.params)), None)
-        with calls.host_scope():
-            model = self._staged_for(queries), self.params
+            return _at_each(Queries(points), fresh(density), None)
         size = calls.bucket(min(len(points), 2**16), self.dim)
-        return calls.run_in_chunks(_at_each, queries, model, size)
+        return calls.run_in_chunks(_at_each, Queries(points), density, size)
 
-    def _staged_for(self, queries: Queries) -> Staged:
-        dtype = jax.dtypes.canonicalize_dtype(float)
-        params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in self._shapes}
-        return self._function.at(params, jax.ShapeDtypeStruct(queries.points.shape[1:], dtype))
+    def _ready_for(self, *arguments: Any) -> Self:
+        """With the function staged for floats: of 64 bits, unless an argument is traced."""
+        with nullcontext() if is_traced(*jax.tree.leaves(arguments)) else calls.host_scope():
+            dtype = jax.dtypes.canonicalize_dtype(float)
+            params = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in self._shapes}
+            row = jax.ShapeDtypeStruct(() if self._layout.flat else (self.dim,), dtype)
+            return super()._with({"_function": self._function.at(params, row)})
 
 
-def _at_each(queries: Queries, model: tuple[Staged, Any], _: Any) -> Array:
-    function, params = model
-    return jax.vmap(partial(function, params))(queries.points)
+def _at_each(queries: Queries, density: CustomDensity, _: Any) -> Array:
+    return jax.vmap(density._log_density)(queries.points)

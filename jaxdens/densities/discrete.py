@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.random import Random
 from jaxdens.densities.family import Family, Kind
-from jaxdens.engine.arrays import Array, constant, namespace
-from jaxdens.engine.search import bracket_root
+from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.special import (
     log_beta_density,
     log_beta_tail,
@@ -22,17 +21,6 @@ class Counts(Family):
 
     _range: ClassVar[tuple[int | None, int | None]] = 0, None
     _discrete = True
-
-    def _quantile(self, q: Array) -> Array:
-        xp, fixed = namespace(q), self._unflatten((), map(constant, self._flatten()[0]))
-        mean, variance = fixed._moments()
-        level = constant(q) * (1 - 16 * np.finfo(q.dtype).eps)  # The cdf has rounding errors.
-
-        def excess(offset: Array) -> Array:
-            return xp.exp(fixed._log_mass(mean + offset, False)) - level
-
-        ends = bracket_root(excess, 1 + variance**0.5 + 0 * level, width=0.9, limit=1e30)
-        return xp.floor(mean + ends.high)
 
 
 class Poisson(Counts):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.random import Random
 from jaxdens.densities.family import Family, Kind
+from jaxdens.densities.univariate import Univariate
 from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.special import (
     LOG_ROOT_TWO_PI,
@@ -182,7 +183,7 @@ class StudentT(LocationScale):
     def _standard_quantile(self, q: Array) -> Array:
         if namespace(q) is np:
             return special().stdtrit(self.df, q)
-        return Family._quantile(StudentT(self.df)._beside(q)[0], q)
+        return Univariate._quantile(StudentT(self.df)._beside(q)[0], q)
 
     def _standard_draw(self, size: tuple[int, ...], random: Random) -> Array:
         half = self.df / 2

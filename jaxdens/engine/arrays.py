@@ -48,7 +48,7 @@ def matmul(left: Array, right: Array) -> Array:
     """A matrix product at full precision, which GPUs and TPUs do not give by default."""
     if namespace(left, right) is jnp:
         return jnp.matmul(left, right, precision="highest")
-    if 2**13 < left.size * right.size // len(right) < 2**25:
+    if max(left.ndim, right.ndim) < 3 and 2**13 < left.size * right.size // len(right) < 2**25:
         # BLAS would wake threads that go on spinning, on the cores that XLA is about to need.
         rule = "ij,j...->i..." if left.ndim == 2 else "j,j...->..."
         tall = left.flags.f_contiguous and left.size > right.size  # Keep the long axis contiguous.
@@ -63,6 +63,16 @@ def pad_rows(array: Array, rows: int) -> Array:
     padded = np.zeros((rows, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+def repeat_last(tree: Any, rows: int) -> Any:
+    """Each array, lengthened to ``rows`` rows by copies of its last."""
+
+    def lengthen(array: Array) -> Array:
+        xp, missing = namespace(array), rows - len(array)
+        return xp.concatenate([array, xp.repeat(array[-1:], missing, 0)]) if missing else array
+
+    return jax.tree.map(lengthen, tree)
 
 
 def power_of_two(size: Array) -> Array:

@@ -194,6 +194,24 @@ def likelihood_rows(platform: Platform, unknowns: int, rows: int | None) -> int:
     return most if rows is None else _even_part(rows, most)
 
 
+def likelihood_tile(
+    platform: Platform, queries: int, sources: int, width: int, padded: bool
+) -> Tile:
+    """The tile for any formula of a query and a source that have up to ``width`` numbers each."""
+    totals = max(256, platform.totals // 8 // width)
+    queries = _even_part(queries, platform.queries // (4 if padded and queries <= 4096 else 1))
+    step = max(1, sources // 8) if padded else sources
+    unroll = min(platform.unroll // 2, step)
+    return Tile(queries, _even_part(-(-step // unroll), max(1, totals // queries)), unroll)
+
+
+def likelihood_call(platform: Platform, nodes: int, rows: int) -> tuple[int, int]:
+    """The padded numbers of nodes and rows for a call from the host. Each pair is compiled."""
+    width = 4096 if nodes <= 4 * 4096 else platform.chunk
+    lengths = 1, 64, 1024, max(2**14, platform.call // width)
+    return width, next(length for length in lengths if rows <= length or length == lengths[-1])
+
+
 def fits_together(platform: Platform, fits: int, terms: int) -> int:
     """How many fits of a batch take their steps side by side. All wait for the slowest."""
     return _even_part(fits, max(1, platform.terms // 4 // terms))

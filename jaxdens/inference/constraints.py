@@ -1,13 +1,17 @@
-"""The sets that parameters lie in, each the image of unconstrained coordinates."""
+"""The sets that parameters lie in, each the image of unconstrained coordinates.
 
+`constrain` and `log_volume`, the log of its Jacobian, take any leading axes, in NumPy or JAX.
+"""
+
+import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
+from jaxdens.engine.special import special
 
 Shape = tuple[int, ...]
 
@@ -26,20 +30,39 @@ class Interval(NamedTuple):
         return int(np.prod(shape))
 
     def constrain(self, u: Array, shape: Shape) -> Array:
-        (low, high), u = self, u.reshape(shape)
-        if high is None:
-            return u if low is None else low + jnp.exp(u)
-        if low is None:
-            return high - jnp.exp(-u)
-        # Measuring from the nearer bound reaches each of them exactly.
-        inside = (high - low) * jax.nn.sigmoid(jnp.where(u > 0, -u, u))
-        return jnp.where(u > 0, high - inside, low + inside)
+        return self.place(u.reshape(u.shape[:-1] + shape))
 
     def unconstrain(self, value: Array) -> Array:
+        return self.locate(value).ravel()
+
+    def log_volume(self, u: Array, shape: Shape) -> Array:
+        return self.log_slope(u.reshape(u.shape[:-1] + shape)).reshape(u.shape).sum(axis=-1)
+
+    def place(self, u: Array) -> Array:
+        """The value at each coordinate."""
+        (low, high), xp = self, namespace(u, *self)
+        if high is None:
+            return u if low is None else low + xp.exp(u)
+        if low is None:
+            return high - xp.exp(-u)
+        # Measuring from the nearer bound reaches each of them exactly.
+        inside = (high - low) * special(u).expit(xp.where(u > 0, -u, u))
+        return xp.where(u > 0, high - inside, low + inside)
+
+    def locate(self, value: Array) -> Array:
+        """The inverse of `place`."""
         if not self.bounded:
-            return value.ravel()
-        above = 0 if self.low is None else jnp.log(value - self.low)
-        return jnp.ravel(above - (0 if self.high is None else jnp.log(self.high - value)))
+            return value
+        xp = namespace(value, *self)
+        above = 0 if self.low is None else xp.log(value - self.low)
+        return above - (0 if self.high is None else xp.log(self.high - value))
+
+    def log_slope(self, u: Array) -> Array:
+        """The log of the derivative of `place`."""
+        (low, high), xp = self, namespace(u, *self)
+        if low is None or high is None:
+            return xp.zeros_like(u) if not self.bounded else u if high is None else -u
+        return xp.log(high - low) + u - 2 * xp.logaddexp(0, u)
 
     def has_end(self, direction: Array) -> Array:
         """Whether each coordinate approaches a bound as it runs off in this direction."""
@@ -64,26 +87,31 @@ class WideInterval(Interval):
     def wide(self) -> Array:
         return (self.low is None or self.low < -4) & (self.high is None or self.high > 4)
 
-    def constrain(self, u: Array, shape: Shape) -> Array:
-        (below, above), u = self._inverse_reaches(), u.reshape(shape)
+    def place(self, u: Array) -> Array:
+        (below, above), xp = self._inverse_reaches(), namespace(u, *self)
         inner = self.wide & (abs(u) < 1)
-        growth = jnp.expm1(jnp.where(inner, u, 0))
-        shift = (0 if self.high is None else jnp.log(above)) - (
-            0 if self.low is None else jnp.log(below)
-        )
-        outer = super().constrain(u + shift, shape)
-        return jnp.where(inner, growth / (below + above * (1 + growth)), outer)
+        growth = xp.expm1(xp.where(inner, u, 0))
+        outer = super().place(u + self._shift())
+        return xp.where(inner, growth / (below + above * (1 + growth)), outer)
 
-    def unconstrain(self, value: Array) -> Array:
-        below, above = self._inverse_reaches()
-        central = jnp.log1p(value * below) - jnp.log1p(-value * above)
-        return jnp.where(
-            self.wide, central, super().unconstrain(value).reshape(value.shape)
-        ).ravel()
+    def locate(self, value: Array) -> Array:
+        (below, above), xp = self._inverse_reaches(), namespace(value, *self)
+        near = xp.where(self.wide, value, 0)
+        central = xp.log1p(near * below) - xp.log1p(-near * above)
+        return xp.where(self.wide, central, super().locate(value))
+
+    def log_slope(self, u: Array) -> Array:
+        return super().log_slope(u + self._shift())
 
     def _inverse_reaches(self) -> list[Array]:
         """``1 / |bound|`` for each side, or one where the interval is not wide."""
-        return [0 if end is None else 1 / jnp.where(self.wide, abs(end), 1) for end in self]
+        xp = namespace(*self)
+        return [0 if end is None else 1 / xp.where(self.wide, abs(end), 1) for end in self]
+
+    def _shift(self) -> Array:
+        """The coordinate that a plain interval would give to zero."""
+        ends = zip(self, self._inverse_reaches(), (-1, 1), strict=True)
+        return sum(sign * namespace(end).log(r) for end, r, sign in ends if end is not None)
 
 
 class Simplex(NamedTuple):
@@ -97,8 +125,12 @@ class Simplex(NamedTuple):
         return int(np.prod(shape[:-1])) * (shape[-1] - 1)
 
     def constrain(self, u: Array, shape: Shape) -> Array:
-        logits = u.reshape(*shape[:-1], shape[-1] - 1)
-        return jax.nn.softmax(jnp.concatenate([logits, jnp.zeros((*shape[:-1], 1), u.dtype)], -1))
+        xp, logits = namespace(u), u.reshape(*u.shape[:-1], *shape[:-1], shape[-1] - 1)
+        last = xp.zeros((*logits.shape[:-1], 1), u.dtype)
+        return special(u).softmax(xp.concatenate([logits, last], axis=-1), axis=-1)
+
+    def log_volume(self, u: Array, shape: Shape) -> Array:
+        return namespace(u).log(self.constrain(u, shape)).reshape(*u.shape[:-1], -1).sum(axis=-1)
 
     def unconstrain(self, value: Array) -> Array:
         return jnp.log(value[..., :-1] / value[..., -1:]).ravel()
@@ -122,11 +154,20 @@ class Covariance(NamedTuple):
         return int(np.prod(shape[:-1])) * (shape[-1] + 1) // 2
 
     def constrain(self, u: Array, shape: Shape) -> Array:
-        lower = ..., *np.tril_indices(shape[-1])
-        square = jnp.zeros(shape, u.dtype).at[lower].set(u.reshape(*shape[:-2], -1))
-        widths = jnp.exp(jnp.diagonal(square, axis1=-2, axis2=-1))[..., None]
-        root = widths * jnp.where(np.eye(shape[-1], dtype=bool), 1, square)
+        xp, square = namespace(u), self._square(u, shape)
+        widths = xp.exp(xp.diagonal(square, axis1=-2, axis2=-1))[..., None]
+        root = widths * xp.where(np.eye(shape[-1], dtype=bool), 1, xp.tril(square))
         return matmul(root, root.mT)
+
+    def log_volume(self, u: Array, shape: Shape) -> Array:
+        logs = namespace(u).diagonal(self._square(u, shape), axis1=-2, axis2=-1)
+        return ((shape[-1] + 1) * logs + math.log(2)).reshape(*u.shape[:-1], -1).sum(axis=-1)
+
+    def _square(self, u: Array, shape: Shape) -> Array:
+        """The coordinates, each at its place in the lower triangle."""
+        places = np.zeros(shape[-2:], int)
+        places[np.tril_indices(shape[-1])] = range(self.size(shape[-2:]))
+        return u.reshape(*u.shape[:-1], *shape[:-2], self.size(shape[-2:]))[..., places]
 
     def unconstrain(self, value: Array) -> Array:
         root, dim = jnp.linalg.cholesky(value), value.shape[-1]

@@ -8,12 +8,11 @@ import jax
 import numpy as np
 
 from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import as_floats, is_jax, on_host, to_caller
-from jaxdens.boundary.checks import check_choice, check_size, require
+from jaxdens.boundary.arrays import is_jax, on_host, to_caller
+from jaxdens.boundary.checks import check_choice, check_level, check_size
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import read_seed
 from jaxdens.densities.base import Density
-from jaxdens.densities.custom import CustomDensity
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
 from jaxdens.engine.newton import Status
@@ -105,16 +104,7 @@ class Fit(Pytree):
     @property
     def density(self) -> Density:
         """The model at `params`, before any truncation."""
-        model, params = self._model, self.params
-        if model.family:
-            return model.density(params)
-        if model.form.layout is None:
-            raise TypeError(
-                "a model of several arrays is not a density of one point; call it with fit.params"
-            )
-        return CustomDensity(
-            model.functions["logpdf"], params, model.form.layout, model.form.shapes
-        )
+        return self._model.density(self.params)
 
     @standard_promotion()
     def interval(
@@ -131,10 +121,7 @@ class Fit(Pytree):
         draws, seed
             The number of resamples, and their source of randomness.
         """
-        share = as_floats(level, "level").reshape(())
-        share = require(
-            share, (share > 0) & (share < 1), "level", "between 0 and 1", "pass 0.95 for 95%"
-        )
+        share = check_level(level)
         z = -special(share).ndtri((1 - share) / 2)
         if check_choice(method, "method", ("wald", "profile", "bootstrap")) == "wald":
             params, errors = self.params, self.stderr
@@ -160,7 +147,7 @@ class Fit(Pytree):
         return "\n".join(
             [
                 f"{title} to {model.case.size:,.8g} observations: {self.message}",
-                reports.table(self.params, self.stderr),
+                reports.table({"estimate": self.params, "stderr": self.stderr}),
                 f"log likelihood {self.loglik:.7g}, AIC {self.aic:.7g}, BIC {self.bic:.7g}",
             ]
         )

@@ -1,6 +1,5 @@
 """Confidence intervals by profile likelihood and by resampling."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ from jaxdens.engine.search import bracket_root
 from jaxdens.inference import matching
 from jaxdens.inference.constraints import Interval
 from jaxdens.inference.model import Model, Params
-from jaxdens.inference.reports import ConvergenceWarning
+from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run
 from jaxdens.inference.solving import Solution, search_model
 from jaxdens.inference.uncertainty import flatten, inverse_hessian, sandwich
@@ -110,5 +109,5 @@ def bootstrap(
             f"{failed} of {draws} resamples have no maximum, so an end of an interval may be only "
             'where their searches stopped; try method="profile"'
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        warn(message)
     return refits.params

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdens import densities as families
 from jaxdens.densities.moments import choose
-from jaxdens.engine.arrays import Array, matmul
+from jaxdens.engine.arrays import Array, matmul, namespace
 from jaxdens.engine.search import solve_increasing
 from jaxdens.engine.special import expm1_ratio, log_gamma_difference
 from jaxdens.inference.constraints import Interval
@@ -178,15 +178,14 @@ def _apply(rules: dict[Any, _Rule], model: Model) -> Params:
 
 def confine(model: Model) -> Model:
     """The model, with a uniform law's ends constrained to hold the data."""
-    if model.family is not families.Uniform:
+    if model.family is not families.Uniform or not model.case.groups:
         return model
     spaces = dict(model.case.spaces)
     for name, side, censored in [("low", -1, "above"), ("high", 1, "below")]:
         groups = [rows for group, rows in model.case.groups.items() if group != censored]
-        end = (
-            side
-            * jnp.concatenate([jnp.where(r.mass > 0, side * r.data, -np.inf) for r in groups]).max()
-        )
+        xp = namespace(*(part for rows in groups for part in rows[:2]))
+        seen = xp.concatenate([xp.where(r.mass > 0, side * r.data, -np.inf) for r in groups])
+        end = side * seen.max()
         if name in spaces:
             spaces[name] = Interval(*(end, None)[::side]).meet(Interval(*spaces[name]))
-    return model.replace(case=model.case._replace(spaces=spaces))
+    return model.with_case(spaces=spaces)

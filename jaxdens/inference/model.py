@@ -18,8 +18,9 @@ from jaxdens.boundary.functions import Staged
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import Density
-from jaxdens.densities.family import Family
-from jaxdens.engine.arrays import Array
+from jaxdens.densities.custom import CustomDensity
+from jaxdens.densities.family import Family, Kind
+from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.curvature import Objective, Part
 from jaxdens.engine.tiling import fold_blocks, split_rows
 from jaxdens.inference.constraints import Interval, Shape, Space
@@ -46,14 +47,18 @@ class Frame(NamedTuple):
     def standardise(self, value: Array) -> Array:
         return (value - self.offset) / self.factor
 
+    def restore(self, value: Array) -> Array:
+        return self.offset + self.factor * value
+
 
 class Case(NamedTuple):
     """All that may differ between the fits of a batch, standardised."""
 
-    groups: dict[str, Rows]  # "exact", and "above" or "below" if censored.
+    groups: dict[str, Rows]  # "exact", and "above" or "below" if censored. Empty for no data.
     stand_ins: dict[str, Any]  # For each group, a row with mass, if rows without may not be copies.
     size: Array  # The total mass.
-    log_unit: Array  # The log of the volume by which the data were divided.
+    frame: Frame  # Of the data.
+    window: Interval  # The truncation as it was given.
     truncation: Interval
     fixed: Params
     init: Params
@@ -77,21 +82,22 @@ class Form(NamedTuple):
 class Model(Pytree):
     """The methods serve one fit, under a trace. `running.run` calls them for any model."""
 
-    _leaves, _static = ("case", "priors", "functions"), ("form", "traced")
+    _leaves, _static = ("case", "priors", "functions"), ("form", "traced", "integrated")
     case: Case
     priors: dict[str, Density]
     functions: dict[str, Staged]  # The caller's, once they are staged.
     form: Form
     traced: bool  # The caller may differentiate, so loops need fixed lengths.
+    integrated: bool  # The objective is a density of ``u``, and so has the constraints' Jacobian.
 
     def __init__(self, case: Case, priors: dict[str, Density], form: Form) -> None:
-        self._set(case=case, priors=priors, functions={}, form=form, traced=False)
+        self._set(case=case, priors=priors, functions={}, form=form, traced=False, integrated=False)
 
     def replace(self, **changes: Any) -> Self:
-        leaves, static = self._flatten()
-        changed = self._unflatten(static, leaves)
-        changed._set(**changes)
-        return changed
+        return self._with(changes)
+
+    def with_case(self, **changes: Any) -> Self:
+        return self.replace(case=self.case._replace(**changes))
 
     @property
     def family(self) -> Any:
@@ -122,9 +128,23 @@ class Model(Pytree):
         return np.concatenate([np.full(p.stop - p.start, test(n)) for n, p in self.slices.items()])
 
     def constrain(self, u: Array) -> Params:
-        spaces, shapes = self.case.spaces, self.free
-        free = {name: spaces[name].constrain(u[p], shapes[name]) for name, p in self.slices.items()}
-        return self.case.fixed | free
+        return self.case.fixed | {
+            name: self.case.spaces[name].constrain(u[..., place], self.free[name])
+            for name, place in self.slices.items()
+        }
+
+    def log_volume(self, u: Array) -> Array:
+        """The log Jacobian of `constrain`."""
+        return sum(
+            self.case.spaces[name].log_volume(u[..., place], self.free[name])
+            for name, place in self.slices.items()
+        )
+
+    @property
+    def reach(self) -> Array:
+        """How far each coordinate may go. Overflow beyond could pass for the support's edge."""
+        bounded = self.mark(lambda name: self.case.spaces[name].bounded)
+        return np.where(bounded, 0.3 * np.log(np.finfo(self.case.size.dtype).max), np.inf)
 
     def unconstrain(self, params: Params) -> Array:
         return jnp.concatenate(
@@ -133,10 +153,29 @@ class Model(Pytree):
 
     def natural(self, params: Params) -> Params:
         frames = self.case.frames
-        return params | {name: f.offset + f.factor * params[name] for name, f in frames.items()}
+        return {name: frames[name].restore(v) if frames else v for name, v in params.items()}
+
+    def frame(self, name: str) -> Frame:
+        return self.case.frames.get(name, Frame(np.zeros(()), np.ones(())))
+
+    def allows(self, params: Params) -> Array:
+        """Whether a family exists at these parameters."""
+        if not self.family:
+            return np.True_
+        kinds = self.family._kinds
+        allowed = jnp.array([kinds[name].allows(params[name]).all() for name in self.free]).all()
+        return allowed & (params["low"] < params["high"]) if Kind.END in kinds.values() else allowed
 
     def density(self, params: Params) -> Any:
-        """The family at these parameters, unchecked."""
+        """The model at these parameters, unchecked."""
+        if self.form.layout is None:
+            raise TypeError(
+                "a model of several arrays is not a density of one point; call it with fit.params "
+                "or with a posterior's samples"
+            )
+        if not self.family:
+            function = self.functions["logpdf"]
+            return CustomDensity(function, params, self.form.layout, self.form.shapes)
         static = () if issubclass(self.family, Family) else (self.form.layout,)
         return self.family._unflatten(static, [params[name] for name in self.family._leaves])
 
@@ -188,36 +227,55 @@ class Model(Pytree):
         return (rows.mass * jnp.where(dead, 0, values)).sum()
 
     @property
+    def log_unit(self) -> Array:
+        """The log of the volume by which the data were divided."""
+        return namespace(self.case.frame.factor).log(self.case.frame.factor).sum()
+
+    @property
     def log_jacobian(self) -> Array:
         """What standardising the data has taken from the log likelihood."""
-        return -self.case.groups["exact"].mass.sum() * self.case.log_unit
+        return -self.case.groups["exact"].mass.sum() * self.log_unit
 
     def log_likelihood(self, params: Params) -> Array:
         """In the data's units."""
+        if not self.case.groups:
+            return self.case.size
         return self.add_chunks(partial(self.log_chunk, params)) + self.log_jacobian
+
+    def log_posterior(self, u: Array) -> Array:
+        """The unnormalised density of ``u``, which is zero where the model is not defined."""
+        params = self.constrain(u)
+        value = self.log_likelihood(params) + self.log_prior(params) + self.log_volume(u)
+        return jnp.where((value < np.inf) & (abs(u) <= self.reach).all(), value, -np.inf)
+
+    @property
+    def objective_size(self) -> Array:
+        """What the objective is divided by."""
+        return self.case.size if self.case.groups else 1
 
     @property
     def objective(self) -> Objective:
         """Minus the log posterior for each observation, as a function of ``u``."""
-        bounded = self.mark(lambda name: self.case.spaces[name].bounded)
+        size = self.objective_size
 
         def part(log_term: Callable[[Params], Array], u: Array) -> Array:
-            # Overflow lies beyond this limit, where it could pass for the edge of the support.
-            far = (bounded & (abs(u) > 0.3 * np.log(np.finfo(u.dtype).max))).any()
-            return jnp.where(far, np.nan, 0) - log_term(self.constrain(u)) / self.case.size
+            far = (abs(u) > self.reach).any()
+            return jnp.where(far, np.nan, 0) - log_term(self.constrain(u)) / size
+
+        def prior(u: Array) -> Array:
+            return part(self.log_prior, u) - (self.log_volume(u) / size if self.integrated else 0)
 
         def add(apply: Callable[[Any], Any]) -> Any:
             def of_chunk(group: str, rows: Rows) -> Any:
                 return apply(partial(part, partial(self.log_chunk, group=group, rows=rows)))
 
-            total = self.add_chunks(of_chunk)
-            if not self.has_prior:
-                return total
-            return jax.tree.map(jnp.add, total, apply(partial(part, self.log_prior)))
+            totals = [self.add_chunks(of_chunk)] if self.case.groups else []
+            totals += [apply(prior)] if self.has_prior else []
+            return reduce(partial(jax.tree.map, jnp.add), totals)
 
         def near(u: Array) -> Part:
             log_likelihood = self._expand(self.constrain(u))
-            return partial(part, lambda params: log_likelihood(params) + self.log_prior(params))
+            return lambda u: part(log_likelihood, u) + (prior(u) if self.has_prior else 0)
 
         # Tails have long formulas, which would take too long to compile once for each derivative.
         plain = len(self.case.groups) == 1 and not self.case.truncation.bounded

@@ -11,6 +11,7 @@ from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_covariance, require
 from jaxdens.densities.base import Density, ProperDensity
 from jaxdens.densities.family import Family, Kind
+from jaxdens.densities.univariate import Univariate
 from jaxdens.engine.arrays import Array, is_traced, namespace
 from jaxdens.inference import constraints as sets
 from jaxdens.inference.constraints import Covariance, Interval, Shape, Space
@@ -30,8 +31,8 @@ def read_parameters(
     family: Any, point: Shape, fits: Shape, priors: dict[str, Any], **options: Any
 ) -> Parameters:
     """``options`` are ``init``, ``fixed`` and ``constraints``, and ``point`` is a row's shape."""
-    init, fixed = (_read_values(options[option], option) for option in ("init", "fixed"))
-    constraints = read_dict(options["constraints"], "constraints")
+    init, fixed = (_read_values(options.get(option), option) for option in ("init", "fixed"))
+    constraints = read_dict(options.get("constraints"), "constraints")
     if family:
         kinds = family._kinds.items()
         shapes = {name: point * (2 if kind is Kind.COVARIANCE else 1) for name, kind in kinds}
@@ -75,7 +76,7 @@ def _typical(prior: Any) -> Array:
         raise TypeError(
             f"pass init for each parameter whose prior is not a proper density: {prior!r}"
         )
-    return as_floats(prior.ppf(0.5) if isinstance(prior, Family) else prior.mean(), "prior")
+    return as_floats(prior.ppf(0.5) if isinstance(prior, Univariate) else prior.mean(), "prior")
 
 
 def _check_names(names: Collection[str], known: Collection[str], option: str) -> None:

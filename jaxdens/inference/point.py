@@ -1,6 +1,5 @@
 """Point estimates: maximum likelihood, maximum a posteriori, and the method of moments."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from jaxdens.engine.newton import Status
 from jaxdens.inference.fit import Fit
 from jaxdens.inference.matching import MOMENTS
 from jaxdens.inference.reading import read_model
-from jaxdens.inference.reports import ConvergenceWarning
+from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run
 from jaxdens.inference.solving import first_bad_row
 
@@ -147,7 +146,7 @@ def _fit(source: Any, data: Any, prior: Any, *, by_moments: bool = False, **opti
         return fit
     if not by_moments and (status == Status.BAD_START).any():
         _refuse_start(fit)
-    warnings.warn(fit.message, ConvergenceWarning, stacklevel=3)
+    warn(fit.message)
     return fit
 
 

@@ -16,8 +16,8 @@ from jaxdens.densities.family import Family
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced, namespace
-from jaxdens.inference.constraints import Interval, keep_digits, read_interval
-from jaxdens.inference.model import Case, Form, Model
+from jaxdens.inference.constraints import Interval, Shape, keep_digits, read_interval
+from jaxdens.inference.model import Case, Form, Frame, Model, Rows
 from jaxdens.inference.parameters import read_dict, read_parameters, spread
 from jaxdens.inference.rows import check_support, choose_frame, fill_out, frame_of, select, stand_in
 from jaxdens.inference.running import stage
@@ -43,48 +43,83 @@ def read_model(
     rows = read_observations(data, weights, counts, batch)
     floats = [leaf.dtype for leaf in jax.tree.leaves(rows.data) if leaf.dtype.kind == "f"]
     rows = rows._replace(data=_read_points(family, rows.data, axis)) if family else rows
-    fits, point = rows.size.shape, rows.data.shape[axis + 1 :] if family else ()
-    priors = {} if callable(prior) else read_dict(prior, "prior")
-    shapes, held, starts, natural = read_parameters(
-        family, point, fits, priors, init=init, fixed=fixed, constraints=constraints
+    point = rows.data.shape[axis + 1 :] if family else ()
+    options = {"init": init, "fixed": fixed, "constraints": constraints, "truncated": truncated}
+    model = _without_rows(source, prior, point, rows.size.shape, **options)
+    rows, masks = _check_rows(model, data, rows, right_censored, left_censored)
+    model = _standardise(model, choose_frame(family, rows, axis) if family else None)
+    form = model.form._replace(
+        layout=layout_of(data, rows.data, axis),
+        dtype=np.result_type(*floats or [float]),
+        weighted=weights is not None,
     )
-    masks, size = _read_masks(
-        data, rows, right_censored=right_censored, left_censored=left_censored
-    )
-    truncation = Interval() if truncated is None else read_interval(truncated, "truncated")
-    if (masks or truncation.bounded) and not (family and issubclass(family, Family)):
-        raise TypeError(
-            "censoring and truncation need a univariate family; in a function, pass the mask with "
-            "the data and write the terms with a density's logsf and logcdf"
-        )
-    truncation = jax.tree.map(partial(spread, shape=fits, name="truncated"), truncation)
-    case = Case({}, {}, size, np.zeros(fits), truncation, held, starts, natural, frames={})
-    if family:
-        rows, case = _standardise(family, rows, case, masks)
-    spaces = {name: keep_digits(case.spaces[name], space) for name, space in natural.items()}
-    case = case._replace(spaces=spaces)
+    return with_rows(model.replace(form=form), _group(model, rows, masks), rows.size)
 
-    unknowns = sum(space.size(shapes[name]) for name, space in case.spaces.items())
-    bucketed = not (batch or is_traced(*jax.tree.leaves((rows, case, priors, masks))))
-    length = None if bucketed else rows.mass.shape[-1]
-    chunk = plans.likelihood_rows(calls.platform(), unknowns, length)
-    for group, chosen in _split(~rows.masked if is_traced(rows.mass) else rows.live, masks).items():
-        case.groups[group] = fill_out(
-            select(rows, chosen, axis, compress=True), axis, chunk, bucketed
-        )
-        if is_traced(rows.mass):
-            case.stand_ins[group] = stand_in(case.groups[group], axis)
+
+def read_prior(source: Any, prior: Any, **options: Any) -> Model:
+    """A model that has no data yet."""
+    family, point, layout = _read_source(source), (), Layout(1, flat=True)
+    if family is MultivariateNormal:
+        known = read_dict(options.get("init"), "init") | read_dict(options.get("fixed"), "fixed")
+        centre = None if callable(prior) else read_dict(prior, "prior").get("loc")
+        sizes = [size for value in known.values() for size in np.shape(value)]
+        layout = Layout(sizes[0]) if sizes and getattr(centre, "dim", 1) == 1 else None
+        layout = layout or getattr(centre, "_layout", Layout(1))._replace(flat=False)
+        point = (layout.dim,)
+    model = _without_rows(source, prior, point, (), **options)
+    model = _standardise(model, Frame(np.zeros(point), np.ones(point)) if family else None)
+    return stage(model.replace(form=model.form._replace(layout=layout)))
+
+
+def read_more(
+    model: Model,
+    data: Any,
+    counts: Any = None,
+    right_censored: Any = None,
+    left_censored: Any = None,
+) -> tuple[dict[str, Rows], Array]:
+    """Further rows for a model, in its frame and not padded, and their total mass."""
+    rows = read_observations(data, None, counts, batch=False)
+    rows = rows._replace(data=_read_points(model.family, rows.data, 0)) if model.family else rows
+    rows, masks = _check_rows(model, data, rows, right_censored, left_censored)
+    return _group(model, rows, masks), rows.size
+
+
+def with_rows(model: Model, groups: dict[str, Rows], size: Array, pad: bool = True) -> Model:
+    """The model of these rows, staged. Unless ``pad``, each length has its own program."""
+    axis = size.ndim
+    traced = is_traced(*jax.tree.leaves((groups, size, model.case, model.priors)))
+    bucketed = pad and not (axis or traced)
+    length = None if bucketed else max(rows.mass.shape[-1] for rows in groups.values())
+    chunk = plans.likelihood_rows(calls.platform(), model.unknowns, length)
+    groups = {group: fill_out(rows, axis, chunk, bucketed) for group, rows in groups.items()}
+    hidden = any(is_traced(rows.mass) for rows in groups.values())
+    stand_ins = {group: stand_in(rows, axis) for group, rows in groups.items() if hidden}
+    model = model.with_case(groups=groups, stand_ins=stand_ins, size=size)
+    return stage(model.replace(form=model.form._replace(chunk=chunk)))
+
+
+def _without_rows(
+    source: Any, prior: Any, point: Shape, fits: Shape, truncated: Any = None, **options: Any
+) -> Model:
+    """In the data's units."""
+    priors = {} if callable(prior) else read_dict(prior, "prior")
+    shapes, *parameters = read_parameters(_read_source(source), point, fits, priors, **options)
+    window = Interval() if truncated is None else read_interval(truncated, "truncated")
+    window = jax.tree.map(partial(spread, shape=fits, name="truncated"), window)
+    frame = Frame(np.zeros(fits), np.ones(fits))
+    case = Case({}, {}, np.zeros(fits), frame, window, window, *parameters, frames={})
     form = Form(
         source=source,
         prior=prior if callable(prior) else None,
         shapes=tuple(shapes.items()),
-        layout=_layout(data, rows.data, axis),
-        dtype=np.result_type(*floats or [float]),
-        chunk=chunk,
-        weighted=weights is not None,
-        batch=batch,
+        layout=None,
+        dtype=np.dtype(float),
+        chunk=0,
+        weighted=False,
+        batch=bool(fits),
     )
-    return stage(Model(case, priors, form))
+    return Model(case, priors, form)
 
 
 def _read_source(source: Any) -> Any:
@@ -118,61 +153,70 @@ def _read_points(family: Any, data: Any, axis: int) -> Array:
     )
 
 
-def _layout(given: Any, data: Any, axis: int) -> Layout | None:
+def layout_of(given: Any, data: Any, axis: int) -> Layout | None:
     if isinstance(data, tuple | dict) or data.ndim > axis + 2:
         return None
     flat = data.ndim == axis + 1
     return Layout(1 if flat else data.shape[-1], flat, None if axis else column_names(given))
 
 
-def _read_masks(data: Any, rows: Observations, **given: Any) -> tuple[dict[str, Array], Array]:
-    """The rows that are censored, by group, and a size that is NaN if traced masks are bad."""
-    groups = {"right_censored": "above", "left_censored": "below"}
-    given = {name: value for name, value in given.items() if value is not None}
-    masks = {groups[name]: read_mask(v, name, data, rows.mass.shape) for name, v in given.items()}
-    if not masks:
-        return {}, rows.size
-    total = sum(masks.values())
-    total = require(total, total <= 1, " + ".join(given), "at most 1", "a row can be only one")
-    return {group: mask == 1 for group, mask in masks.items()}, rows.size + 0 * total.sum(axis=-1)
+def _check_rows(
+    model: Model, data: Any, rows: Observations, right: Any, left: Any
+) -> tuple[Observations, dict[str, Array]]:
+    """The rows, with a size that is NaN if traced masks are bad, and those censored, by group."""
+    given = {"above": (right, "right_censored"), "below": (left, "left_censored")}
+    given = {group: pair for group, pair in given.items() if pair[0] is not None}
+    masks = {group: read_mask(*pair, data, rows.mass.shape) for group, pair in given.items()}
+    family, case, total = model.family, model.case, sum(masks.values())
+    if masks:
+        names = " + ".join(name for _, name in given.values())
+        total = require(total, total <= 1, names, "at most 1", "a row can be only one")
+        rows = rows._replace(size=rows.size + 0 * total.sum(axis=-1))
+    if family and issubclass(family, Family):
+        rows = rows._replace(data=check_support(family, rows, total > 0, case.fixed, case.window))
+    elif masks or case.window.bounded:
+        raise TypeError(
+            "censoring and truncation need a univariate family; in a function, pass the mask with "
+            "the data and write the terms with a density's logsf and logcdf"
+        )
+    return rows, {group: mask == 1 for group, mask in masks.items()}
 
 
-def _split(live: Array, masks: dict[str, Array]) -> dict[str, Array]:
-    """Which rows each group takes."""
-    exact = live
+def _group(model: Model, rows: Observations, masks: dict[str, Array]) -> dict[str, Rows]:
+    """The standardised rows, by the way in which they enter the likelihood."""
+    axis = rows.size.ndim
+    if model.family:
+        centre, unit = (namespace(a).expand_dims(a, axis) for a in model.case.frame)
+        points = subtract(rows.data, centre) if is_traced(rows.data, centre) else rows.data - centre
+        points /= unit
+        rows = rows._replace(data=points)
+    exact = live = ~rows.masked if is_traced(rows.mass) else rows.live
     for mask in masks.values():
         exact = exact & ~mask
-    censored = {
-        group: live & mask for group, mask in masks.items() if is_traced(mask) or mask.any()
-    }
-    return {"exact": exact, **censored}
+    chosen = {group: live & mask for group, mask in masks.items() if is_traced(mask) or mask.any()}
+    chosen = {"exact": exact, **chosen}
+    return {group: select(rows, which, axis, compress=True) for group, which in chosen.items()}
 
 
-def _standardise(
-    family: Any, rows: Observations, case: Case, masks: dict[str, Array]
-) -> tuple[Observations, Case]:
-    truncation, axis = case.truncation, rows.size.ndim
-    if issubclass(family, Family):
-        censored = sum(masks.values()) > 0
-        rows = rows._replace(data=check_support(family, rows, censored, case.fixed, truncation))
-        if family._discrete and truncation.low is not None:  # The likelihood excludes this end.
-            truncation = truncation._replace(low=namespace(truncation.low).ceil(truncation.low) - 1)
-    frame = choose_frame(family, rows, axis)
-    frames = {name: frame_of(kind, frame) for name, kind in family._kinds.items()}
-    xp = namespace(*frame)
-    centre, unit = (xp.expand_dims(part, axis) for part in frame)
+def _standardise(model: Model, frame: Frame | None) -> Model:
+    """The model for data in this frame, which is None for a function."""
+    family, case = model.family, model.case
+    if frame:
+        frames = {name: frame_of(kind, frame) for name, kind in family._kinds.items()}
+        ends = case.window
+        if getattr(family, "_discrete", False) and ends.low is not None:
+            ends = ends._replace(low=namespace(ends.low).ceil(ends.low) - 1)  # It is excluded.
 
-    def standardise(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: jax.tree.map(frames[name].standardise, v) for name, v in values.items()}
+        def standardise(values: dict[str, Any]) -> dict[str, Any]:
+            return {name: jax.tree.map(frames[name].standardise, v) for name, v in values.items()}
 
-    case = case._replace(
-        log_unit=xp.log(frame.factor).reshape(*rows.size.shape, -1).sum(axis=-1),
-        truncation=jax.tree.map(frame.standardise, truncation),
-        fixed=standardise(case.fixed),
-        init=standardise(case.init),
-        spaces=standardise(case.spaces),
-        frames=frames,
-    )
-    points = subtract(rows.data, centre) if is_traced(rows.data, centre) else rows.data - centre
-    points /= unit
-    return rows._replace(data=points), case
+        case = case._replace(
+            frame=frame,
+            truncation=jax.tree.map(frame.standardise, ends),
+            fixed=standardise(case.fixed),
+            init=standardise(case.init),
+            spaces=standardise(case.spaces),
+            frames=frames,
+        )
+    spaces = {name: keep_digits(case.spaces[name], own) for name, own in model.case.spaces.items()}
+    return model.replace(case=case._replace(spaces=spaces))

@@ -1,4 +1,7 @@
-"""What a fit says in words."""
+"""What a fit or a posterior says in words."""
+
+import inspect
+import warnings
 
 import numpy as np
 
@@ -14,7 +17,15 @@ _SHOWN = 24  # Lines of a table.
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """A fit did not reach a maximum."""
+    """A fit did not reach a maximum, or a posterior failed its method's checks."""
+
+
+def warn(message: str) -> None:
+    """A `ConvergenceWarning` at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("jaxdens", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 def explain(model: Model, solution: Solution, by_moments: bool) -> str:
@@ -97,13 +108,17 @@ def _course(model: Model, coordinate: int, direction: float) -> str:
     return f"{name} goes to its {'lower' if direction < 0 else 'upper'} bound"
 
 
-def table(params: Params, stderr: Params) -> str:
-    """One line for each element of each parameter."""
+def table(columns: dict[str, Params]) -> str:
+    """One line for each element of each parameter. The second column is the first's error."""
+    params, errors, *rest = columns.values()
     places = [(name, k) for name, value in params.items() for k in np.ndindex(np.shape(value))]
-    lines = [["", "estimate", "stderr"]]
+    lines = [["", *columns]]
     for name, k in places[:_SHOWN]:
-        error = stderr[name][k] if name in stderr else None
-        lines.append([name + (str(list(k)) if k else ""), *_cells(params[name][k], error)])
+        error = errors[name][k] if name in errors else None
+        cells = [_cell(params[name][k], error), _error_cell(error)]
+        cells += [_cell(column[name][k], error) for column in rest[:2]]
+        cells += [f"{column[name][k]:.{3 if column[name][k] < 10 else 0}f}" for column in rest[2:]]
+        lines.append([name + (str(list(k)) if k else ""), *cells])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = [
         "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
@@ -112,9 +127,12 @@ def table(params: Params, stderr: Params) -> str:
     return "\n".join(text + [f"and {len(places) - _SHOWN:,} more"] * (len(places) > _SHOWN))
 
 
-def _cells(estimate: Array, error: Array) -> tuple[str, str]:
-    if error is None or not error > 0:
-        return f"{estimate:.10g}", "fixed" if error is None else "-"
+def _cell(estimate: Array, error: Array) -> str:
+    if error is None or not (error > 0 and np.isfinite(estimate)):
+        return f"{estimate:.10g}"
     # An estimate far from zero needs more digits, to show those that its error affects.
-    digits = int(np.log10(1 + abs(estimate) / error)) + 3
-    return f"{estimate:.{max(6, digits)}g}", f"{error:.6g}"
+    return f"{estimate:.{max(6, int(np.log10(1 + abs(estimate) / error)) + 3)}g}"
+
+
+def _error_cell(error: Array) -> str:
+    return "fixed" if error is None else f"{error:.6g}" if error > 0 else "-"

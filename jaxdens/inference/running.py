@@ -19,13 +19,22 @@ from jaxdens.inference.model import Model
 
 def stage(model: Model) -> Model:
     """The model with the caller's functions traced: in float64, unless they meet a tracer."""
-    if not is_traced(*jax.tree.leaves(model)):
-        with calls.host_scope():
-            staged = _with_functions(model)
-        if not is_traced(*jax.tree.leaves(staged.functions)):
-            return staged
-    with standard_promotion():
-        return _with_functions(model)
+    return _in_scope(partial(_with_functions, model), model)
+
+
+def stage_beside(
+    others: Any, function: Any, name: str, *arguments: Any, shape: tuple[int, ...] = ()
+) -> Staged:
+    """A further function of the caller's, for a run with ``others``.
+
+    Its ``arguments`` are pairs of a shape and a dtype, or dicts of them.
+    """
+
+    def trace() -> Staged:
+        examples = jax.tree.map(lambda pair: _example(*pair), list(arguments), is_leaf=_is_pair)
+        return Staged(function, name, *examples, shape=shape)
+
+    return _in_scope(trace, others)
 
 
 def run(function: Callable[..., Any], model: Model, *arguments: Any) -> Any:
@@ -39,6 +48,25 @@ def run(function: Callable[..., Any], model: Model, *arguments: Any) -> Any:
         return jax.device_get(results)
 
 
+def _in_scope(trace: Callable[[], Any], others: Any) -> Any:
+    if not is_traced(*jax.tree.leaves(others)):
+        with calls.host_scope():
+            staged = trace()
+        if not is_traced(*jax.tree.leaves(staged)):
+            return staged
+    with standard_promotion():
+        return trace()
+
+
+def _is_pair(node: Any) -> bool:
+    return isinstance(node, tuple)
+
+
+def _example(shape: tuple[int, ...], dtype: Any = float) -> jax.ShapeDtypeStruct:
+    widest = float if np.dtype(dtype).kind == "f" else dtype
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(widest))
+
+
 def _widen(tree: Any) -> Any:
     """Floats in the widest type that JAX has at present."""
     dtype = jax.dtypes.canonicalize_dtype(float)
@@ -47,20 +75,22 @@ def _widen(tree: Any) -> Any:
 
 
 def _with_functions(model: Model) -> Model:
-    def example(shape: tuple[int, ...], dtype: Any = float) -> jax.ShapeDtypeStruct:
-        widest = float if np.dtype(dtype).kind == "f" else dtype
-        return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(widest))
-
     def staged(key: str, function: Any, name: str, *examples: Any) -> dict[str, Staged]:
         kept = model.functions.get(key)
-        return {key: kept.at(*examples) if kept else Staged(function, name, *examples)}
+        try:
+            return {key: kept.at(*examples) if kept else Staged(function, name, *examples)}
+        except KeyError as error:
+            raise ValueError(
+                f"{name} reads {error}, which is no column of the data and has no prior, init or "
+                f"fixed value; the parameters are {', '.join(params)}"
+            ) from error
 
     form, axes = model.form, model.case.size.ndim + 1
-    functions: dict[str, Staged] = {}
-    params = {name: example(shape) for name, shape in form.shapes}
-    if not model.family:
+    functions = dict(model.functions)
+    params = {name: _example(shape) for name, shape in form.shapes}
+    if not model.family and model.case.groups:
         data = model.case.groups["exact"].data
-        row = jax.tree.map(lambda leaf: example(leaf.shape[axes:], leaf.dtype), data)
+        row = jax.tree.map(lambda leaf: _example(leaf.shape[axes:], leaf.dtype), data)
         functions |= staged("logpdf", form.source, "model(params, row)", params, row)
     if form.prior:
         functions |= staged("prior", form.prior, "prior(params)", params)
@@ -74,7 +104,7 @@ def _each(
     if size.ndim > model.form.batch:  # This came out of `vmap`, which has batched every leaf.
         return jax.vmap(partial(_each, function, platform))(model, arguments)
     groups = {k: r._replace(mass=r.mass.astype(size.dtype)) for k, r in model.case.groups.items()}
-    model = model.replace(case=model.case._replace(groups=groups))
+    model = model.with_case(groups=groups)
     if not model.form.batch:
         return function(model, *arguments)
 

@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from jaxdens.densities import Laplace
-from jaxdens.densities.family import Kind
 from jaxdens.engine.arrays import Array
 from jaxdens.engine.newton import Status
 from jaxdens.engine.optimiser import Search, follow, search
@@ -34,7 +33,7 @@ class Solution(NamedTuple):
 def search_model(model: Model, start: Array, frozen: Array = False) -> Search:
     rough = model.mark(lambda name: model.family is Laplace and name == "loc")
     # A uniform law has kinks where an end passes a censored point or a truncation.
-    plain = len(model.case.groups) == 1 or "low" not in model.free
+    plain = len(model.case.groups) < 2 or "low" not in model.free
     smooth = bool(model.family) and plain and not (rough.any() or model.has_prior)
     return search(model.objective, start, frozen=frozen, rough=rough, smooth=smooth)
 
@@ -54,7 +53,7 @@ def maximise(model: Model) -> Solution:
     exact = at_edge & model.mark(lambda name: isinstance(spaces[name], Interval))
     limits = jnp.where(found.direction < 0, -np.inf, np.inf)
     settled = moving.any() & (moving == at_edge).all()
-    settled &= _allowed(model, fixed.constrain(jnp.where(exact, limits, found.x)))
+    settled &= model.allows(fixed.constrain(jnp.where(exact, limits, found.x)))
     status = jnp.where(settled, np.int32(Status.CONVERGED), found.status)
 
     u, at_edge = found.x, at_edge & settled
@@ -71,7 +70,10 @@ def maximise(model: Model) -> Solution:
 
 def _best_search(model: Model) -> Search:
     """From ``init`` and from a family's own guess, so that a poor ``init`` costs only time."""
-    guesses, init = matching.first_guesses(model) if model.family else [], model.case.init
+    guesses, init = (
+        matching.first_guesses(model) if model.family and model.case.groups else [],
+        model.case.init,
+    )
     guesses += [(guesses[0] if guesses else {}) | init] if init else []
     starts = jnp.stack([model.unconstrain(params) for params in guesses])
     # A guess outside the constraints gives way to a point well inside them. A NaN init stays so.
@@ -90,7 +92,7 @@ def _best_search(model: Model) -> Search:
 def _doubt(model: Model, found: Search) -> Search:
     """Count as a runaway a search that rounding has stopped, far out on a slope that levels off."""
     bounded = model.mark(lambda name: model.case.spaces[name].bounded)
-    noise = jnp.minimum(64 * np.finfo(found.x.dtype).eps, 1e-2 / model.case.size)
+    noise = jnp.minimum(64 * np.finfo(found.x.dtype).eps, 1e-2 / model.objective_size)
     lost = bounded & (found.scale**2 < noise) & (abs(found.x) > 4)
     doubted = lost.any() & (found.status == Status.CONVERGED)
     return found._replace(
@@ -99,22 +101,13 @@ def _doubt(model: Model, found: Search) -> Search:
     )
 
 
-def _allowed(model: Model, params: Params) -> Array:
-    """Whether a family exists at these parameters."""
-    if not model.family:
-        return np.True_
-    kinds = model.family._kinds
-    allowed = jnp.array([kinds[name].allows(params[name]).all() for name in model.free]).all()
-    return allowed & (params["low"] < params["high"]) if Kind.END in kinds.values() else allowed
-
-
 def _anchors(model: Model, found: Search) -> tuple[Array, Array, Array]:
     """Which coordinates rest on a kink, the places of those kinks, and whether those are known.
 
     Only Laplace's are: its location moves with the data point that it rests on, or with the two
     that it lies midway between.
     """
-    if model.family is not Laplace or "loc" not in model.free:
+    if model.family is not Laplace or "loc" not in model.free or not model.case.groups:
         return found.kinked, found.x, ~found.kinked.any()
     case, params = model.case, lax.stop_gradient(model.constrain(found.x))
     (x, mass, *_), loc = case.groups["exact"], params["loc"]
@@ -130,7 +123,7 @@ def _anchors(model: Model, found: Search) -> tuple[Array, Array, Array]:
 
 def match_moments(model: Model) -> Solution:
     params = matching.by_moments(model)
-    status = jnp.where(_allowed(model, params), Status.CONVERGED, Status.BAD_START)
+    status = jnp.where(model.allows(params), Status.CONVERGED, Status.BAD_START)
     u, none = model.unconstrain(params), np.zeros(model.unknowns, bool)
     loglik = model.log_likelihood(params)
     return Solution(model.natural(params), loglik, status, np.int32(0), u, none, none, 0 * u)

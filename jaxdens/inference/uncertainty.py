@@ -38,7 +38,7 @@ def inverse_hessian(model: Model, u: Array, held: Array) -> Array:
     matrix = jnp.where(free, hessian(model.objective, u)[2], jnp.eye(len(u), dtype=u.dtype))
     scale = jnp.sqrt(jnp.diagonal(matrix))
     inverse = jnp.linalg.inv(matrix / scale / scale[:, None]) / scale / scale[:, None]
-    return jnp.where(free, inverse, 0) / model.case.size
+    return jnp.where(free, inverse, 0) / model.objective_size
 
 
 def _squared_weights(rows: Rows) -> Array:
@@ -66,7 +66,7 @@ def influence_covariance(model: Model, solution: Solution) -> Array:
     rows = model.case.groups["exact"]
 
     def estimate(mass: Array) -> Array:
-        moved = model.replace(case=model.case._replace(groups={"exact": rows._replace(mass=mass)}))
+        moved = model.with_case(groups={"exact": rows._replace(mass=mass)})
         return flatten(model, matching.by_moments(moved))
 
     influence = jax.jacrev(estimate)(rows.mass)

@@ -1,0 +1,1 @@
+"""Posteriors: on a grid, conjugate, by Laplace's approximation and by MCMC."""

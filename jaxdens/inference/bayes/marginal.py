@@ -1,0 +1,149 @@
+"""The posterior density of one number, from a table."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxdens.boundary.arrays import describe
+from jaxdens.boundary.random import Random
+from jaxdens.densities.kde import KDE
+from jaxdens.densities.univariate import Univariate
+from jaxdens.engine.arrays import Array, constant, namespace
+from jaxdens.engine.interpolation import find_cell, interpolate_logs, subdivide
+from jaxdens.engine.special import expm1_ratio, log1p_ratio
+from jaxdens.inference.bayes.lattice import stretch, unstretch
+from jaxdens.inference.constraints import Interval
+from jaxdens.inference.model import Frame
+
+_PIECES = 2**15
+_LOWEST = -600.0
+
+
+class Marginal(Univariate):
+    """The law of ``frame.restore(space.place(u))``, where the density of ``u`` is tabulated.
+
+    Its tails and quantiles come from a far finer table, on each piece of which it is exponential.
+    """
+
+    _leaves = "_coarse", "_fine", "_masses", "_space", "_frame", "_limits", "_known"
+    _static = ("_precision",)
+    _coarse: tuple[Array, Array]  # Nodes, and the log density less its peak.
+    _fine: tuple[Array, Array]
+    _masses: tuple[Array, Array, Array]  # Below and above each fine node, and in all.
+    _space: Interval
+    _frame: Frame
+    _limits: tuple[Array, Array]
+    _known: tuple[Array, Array] | None  # The mean and variance, where the table could miss them.
+    _precision: np.dtype[Any]
+
+    def __init__(
+        self, nodes: Array, density: Array, space: Interval, frame: Frame, dtype: Any, known: Any
+    ) -> None:
+        xp, parts = namespace(nodes, density), min(128, max(4, _PIECES // len(nodes)))
+        live, nodes = density > 0, xp.asarray(nodes)
+        logs = xp.where(live, xp.log(xp.where(live, density / density.max(), 1)), -np.inf)
+        fine = xp.append(subdivide(nodes, np.arange(parts) / parts).astype(nodes.dtype), nodes[-1])
+        lowest = max(_LOWEST, 0.8 * float(np.log(np.finfo(nodes.dtype).tiny)))
+        values = xp.maximum(interpolate_logs(nodes, logs, fine), lowest)
+        pieces = _piece(values[:-1], values[1:]) * xp.diff(fine)
+        below, above = (xp.cumsum(xp.append(0 * pieces[0], pieces[::s]))[::s] for s in (1, -1))
+        self._set(_coarse=(nodes, logs), _fine=(fine, values), _space=space, _frame=frame)
+        self._set(_masses=(below, above, below[-1]), _known=known, _precision=np.dtype(dtype))
+        # A table that all but reaches a bound stands for the rest of the way.
+        centre, limits = self._quantile(xp.asarray(0.5, nodes.dtype)), []
+        for node, bound in zip((nodes[0], nodes[-1]), space, strict=True):
+            end = self._place(node)
+            bound = end if bound is None else frame.restore(bound)
+            limits.append(xp.where(abs(end - bound) < 1e-5 * abs(centre - bound), bound, end))
+        self._set(_limits=tuple(limits))
+
+    @classmethod
+    def of_draws(cls, draws: Array, bounds: Interval, frame: Frame, dtype: Any) -> "Marginal":
+        """A kernel estimate from standardised draws, reflected at the bounds."""
+        xp, kde = namespace(draws), KDE(draws)
+        width, centre = constant(kde.bandwidth), constant(xp.median(draws))
+        low, high = constant(draws.min()) - 6 * width, constant(draws.max()) + 6 * width
+        low = low if bounds.low is None else xp.maximum(low, bounds.low)
+        high = high if bounds.high is None else xp.minimum(high, bounds.high)
+        ends = (stretch((end - centre) / (32 * width)) for end in (low, high))
+        inner = centre + 32 * width * unstretch(xp.linspace(*ends, 1025)[1:-1])
+        nodes = xp.concatenate([low[None], inner, high[None]])
+        images = [nodes] + [2 * bound - nodes for bound in bounds if bound is not None]
+        return cls(nodes, kde.pdf(xp.stack(images)).sum(axis=0), Interval(), frame, dtype, None)
+
+    def __repr__(self) -> str:
+        if not hasattr(self._masses[2], "shape") or self._batched:
+            return "Marginal()"
+        return f"Marginal(mean={describe(self.mean())}, std={describe(self.var() ** 0.5)})"
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._precision
+
+    @property
+    def _batched(self) -> bool:
+        return bool(self._masses[2].ndim)
+
+    @property
+    def _support(self) -> tuple[Array, Array]:
+        return self._limits
+
+    def _place(self, u: Array) -> Array:
+        return self._frame.restore(self._space.place(u))
+
+    def _locate(self, x: Array) -> Array:
+        xp, nodes = namespace(x), self._coarse[0]
+        x = (
+            xp.clip(self._frame.standardise(x), *self._space)
+            if self._space.bounded
+            else self._frame.standardise(x)
+        )
+        return xp.clip(self._space.locate(x), nodes[0], nodes[-1])
+
+    def _log_density(self, x: Array) -> Array:
+        u = self._locate(x)
+        logs = interpolate_logs(*self._coarse, u.ravel()).reshape(u.shape)
+        log_total = namespace(x).log(self._masses[2]) + namespace(x).log(self._frame.factor)
+        return logs - self._space.log_slope(u) - log_total
+
+    def _log_tail(self, x: Array, upper: bool) -> Array:
+        (nodes, logs), u = self._fine, self._locate(x)
+        cell = find_cell(nodes, u)
+        here = logs[cell] + (logs[cell + 1] - logs[cell]) * (u - nodes[cell]) / (
+            nodes[cell + 1] - nodes[cell]
+        )
+        end = cell + upper
+        mass = self._masses[upper][end] + _piece(logs[end], here) * abs(u - nodes[end])
+        return namespace(x).log(mass / self._masses[2]).clip(max=0)
+
+    def _quantile(self, q: Array) -> Array:
+        (nodes, logs), (below, above, total) = self._fine, self._masses
+        xp, upper = namespace(q, total), q > 0.5
+        mass = xp.where(upper, 1 - q, q) * total
+        cell = xp.where(upper, find_cell(-above, -mass), find_cell(below, mass))
+        start, stop = cell + upper, cell + ~upper
+        width, rise = nodes[stop] - nodes[start], logs[stop] - logs[start]
+        left = mass - xp.where(upper, above[start], below[start])
+        share = left / (abs(width) * xp.exp(logs[start]))
+        share = share * log1p_ratio((share * rise).clip(np.finfo(share.dtype).eps - 1))
+        return self._place(nodes[start] + width * share.clip(0, 1))
+
+    def _draw(self, size: tuple[int, ...], random: Random) -> Array:
+        return self._quantile(random.random(size))
+
+    def _moments(self) -> tuple[Array, Array]:
+        if self._known is not None:
+            return self._known
+        (nodes, _), (below, _, total) = self._fine, self._masses
+        shares, values = (
+            namespace(below).diff(below) / total,
+            self._place((nodes[1:] + nodes[:-1]) / 2),
+        )
+        mean = (shares * values).sum()
+        return mean, (shares * (values - mean) ** 2).sum()
+
+
+def _piece(left: Array, right: Array) -> Array:
+    """The mean of an exponential between these two logs."""
+    xp = namespace(left, right)
+    return xp.exp(xp.maximum(left, right)) * expm1_ratio(-abs(left - right))
