@@ -37,6 +37,8 @@ class Case:
     Answers agree if they differ by at most ``tolerance`` times the largest value. With
     ``truth(*inputs)``, which gives some indices and the right values there, they are judged by
     their largest relative error instead. The case is left out unless ``needs`` are installed.
+    If contenders do unequal work, ``digest(result)`` gives the answer and how many units were done,
+    and the warm time is that of one unit.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Case:
     pairs: int | None = None
     truth: Callable[..., tuple[Any, Any]] | None = None
     needs: tuple[str, ...] = ()
+    digest: Callable[[Any], tuple[Any, float]] | None = None
 
 
 def run(case: Case) -> Iterator[dict[str, Any]]:
@@ -95,9 +98,10 @@ def _measure(case: Case, contender: Contender) -> tuple[Any, dict[str, Any]]:
         start = time.perf_counter()
         answer = np.asarray(call())  # This waits for a device to finish.
         times.append(time.perf_counter() - start)
+    answer, units = case.digest(answer) if case.digest else (answer, 1)
     return answer.astype(np.float64), {
         "first_s": times[0],
-        "warm_s": min(times[1:]),
+        "warm_s": min(times[1:]) / units,
         "peak_mib": (_peak_bytes() - before + _device_peak_bytes()) / 2**20,
     }
 

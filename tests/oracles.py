@@ -99,3 +99,15 @@ FAMILIES = {
 
 def quantile_sample(law, n=200):
     return law.ppf((np.arange(n) + 0.5) / n)
+
+
+def _school(params, row):
+    return jd.Normal(params["mu"], (row[1] ** 2 + params["tau"] ** 2) ** 0.5).logpdf(row[0])
+
+
+# The model, data and prior of Rubin's eight schools (1981).
+SCHOOLS = (
+    _school,
+    (np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])),
+    {"mu": jd.Normal(0, 5), "tau": jd.Cauchy(0, 5)},
+)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxdens.engine.arrays import Array, is_traced
+from jaxdens.engine.arrays import Array, is_traced, namespace
 
 
 class NotRealError(TypeError, ValueError):
@@ -19,7 +19,7 @@ class NotRealError(TypeError, ValueError):
 
 def is_jax(*trees: Any) -> bool:
     """Whether any leaf is a JAX array or a tracer."""
-    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
+    return namespace(*jax.tree.leaves(trees)) is not np
 
 
 def on_host(array: Array) -> Array:

@@ -42,8 +42,8 @@ def _changed(name: str) -> ValueError:
 class Staged(Pytree):
     """``function`` as it is now, traced at arguments like the ``examples``.
 
-    It must return an array of this ``shape``. The arrays that it closes over become leaves. So later
-    changes to its variables have no effect, and only a different program is compiled again.
+    It must return an array of this ``shape``. The arrays that it closes over become leaves. So
+    later changes to its variables have no effect, and only a different program is compiled again.
     """
 
     _leaves, _static = ("_constants",), ("_program",)
@@ -104,6 +104,5 @@ class Staged(Pytree):
         pairs = zip(given, jaxpr.constvars + jaxpr.invars, strict=True)
         values = [jnp.asarray(value, variable.aval.dtype) for value, variable in pairs]
         count = len(self._constants)
-        return jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])[0].reshape(
-            self._program.shape
-        )
+        (result,) = jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+        return jnp.reshape(result, self._program.shape)

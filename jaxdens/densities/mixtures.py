@@ -1,7 +1,8 @@
 """A weighted average of one model at many parameter values, which is what a posterior predicts."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced, namespace, pad_rows, repeat_last
 from jaxdens.engine.likelihood import log_mixture
 from jaxdens.engine.methods import Queries
+from jaxdens.engine.special import special
 from jaxdens.engine.tiling import Used
 
 
@@ -61,7 +63,8 @@ class Components(Pytree):
         return calls.run([method], Queries(points.astype(np.float64)), sources, count)
 
 
-class _LogMean(NamedTuple):
+@dataclass(frozen=True)
+class _LogMean:
     formula: Callable[[Any, Array], Array]
     platform: plans.Platform
 
@@ -152,7 +155,7 @@ class NormalMixture(_Mixed, ProperDensity):
         return within + matrix * units * units[:, None]
 
 
-class FamilyMixture(_Mixed, Univariate):
+class FamilyMixture(_Mixed, Univariate):  # type: ignore[override]
     """Of one univariate family."""
 
     @property
@@ -173,7 +176,13 @@ class FamilyMixture(_Mixed, Univariate):
         return self._parts.log_mean(_on_the_line, x.reshape(-1, 1)).reshape(x.shape)
 
     def _log_tail(self, x: Array, upper: bool) -> Array:
-        logs = self._parts.log_mean(_log_above if upper else _log_below, x.reshape(-1, 1))
+        parts, column = self._parts, x.reshape(-1, 1)
+        if is_traced(x) or not x.size:
+            logs = parts.log_mean(_log_above if upper else _log_below, column)
+        else:  # SciPy's tails are as quick as compiled ones, which take seconds to compile.
+            pieces = np.array_split(column, min(x.size, 1 + x.size * len(parts.weights) // 2**18))
+            terms = (parts.at()._log_mass(piece, upper) for piece in pieces)
+            logs = np.concatenate([special().logsumexp(t, 1, parts.weights) for t in terms])
         return logs.reshape(x.shape).clip(max=0)
 
     def _draw(self, size: tuple[int, ...], random: Random) -> Array:

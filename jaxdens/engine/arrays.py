@@ -4,8 +4,9 @@ Work that is linear in the data runs in NumPy when its values are known: that ne
 and has float64 on every machine. The same lines run in ``jax.numpy`` when they meet a tracer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, TypeAlias
 
 import jax
@@ -29,7 +30,7 @@ def namespace(*arrays: Array) -> Any:
 
 def is_traced(*arrays: Any) -> bool:
     """Whether any of the values is hidden by ``jit``, ``vmap`` or ``grad``."""
-    return any(issubclass(type(array), jax.core.Tracer) for array in arrays)
+    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, arrays)))
 
 
 @contextmanager
@@ -42,6 +43,22 @@ def standard_promotion() -> Iterator[None]:
 def constant(array: Array) -> Array:
     """The same values with no derivative."""
     return array if namespace(array) is np else lax.stop_gradient(array)
+
+
+@jax.custom_jvp
+def slope_only(array: Array) -> Array:
+    """Zeros that have the derivative of a traced array, whatever its values."""
+    return jnp.zeros_like(array)
+
+
+slope_only.defjvps(lambda tangent, *_: tangent)
+
+
+def fold(step: Callable[[Any, Array], Any], state: Any, items: Array) -> Any:
+    """``step(state, item)`` for each item in turn. Under a trace, it compiles only once."""
+    if not is_traced(*jax.tree.leaves(state)):
+        return reduce(step, items, state)
+    return lax.scan(lambda state, item: (step(state, item), None), state, items)[0]
 
 
 def matmul(left: Array, right: Array) -> Array:

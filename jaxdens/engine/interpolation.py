@@ -1,27 +1,26 @@
 """Local polynomials on uneven nodes: interpolation, for log densities too, and quadrature."""
 
+import math
 from functools import reduce
 
 import numpy as np
 
 from jaxdens.engine.arrays import Array, namespace
 
-_ORDER = 6  # Nodes for each polynomial.
 _FLOOR = -1e4  # A log density this far below its peak counts as zero.
 
 
-def _stencil(nodes: Array, cell: Array, x: Array) -> tuple[list[Array], list[Array]]:
-    """The nodes around each cell, and their Lagrange weights at ``x``."""
-    order = min(_ORDER, len(nodes))
+def _stencil(nodes: Array, cell: Array, x: Array, order: int) -> tuple[list[Array], list[Array]]:
+    """So many nodes around each cell, and their Lagrange weights at ``x``."""
+    order = min(order, len(nodes))
     first = (cell - (order - 1) // 2).clip(0, len(nodes) - order)
     places = [first + k for k in range(order)]
     # Counting in cells keeps the products in range.
     start, width = nodes[cell], nodes[cell + 1] - nodes[cell]
     x, knots = (x - start) / width, [(nodes[place] - start) / width for place in places]
-    weights = []
-    for k, own in enumerate(knots):
-        others = knots[:k] + knots[k + 1 :]
-        weights.append(reduce(lambda w, knot, own=own: w * (x - knot) / (own - knot), others, 1))
+    weights = [
+        math.prod((x - knot) / (own - knot) for knot in knots if knot is not own) for own in knots
+    ]
     return places, weights
 
 
@@ -30,7 +29,7 @@ def find_cell(nodes: Array, x: Array) -> Array:
     return (namespace(nodes, x).searchsorted(nodes, x, side="right") - 1).clip(0, len(nodes) - 2)
 
 
-def interpolate_logs(nodes: Array, logs: Array, x: Array) -> Array:
+def interpolate_logs(nodes: Array, logs: Array, x: Array, order: int = 6) -> Array:
     """A log density with a peak near zero, between increasing nodes; minus infinity outside them.
 
     ``logs`` has the nodes on its first axis. ``x`` is ``(m,)``, for the same places on each line,
@@ -44,7 +43,7 @@ def interpolate_logs(nodes: Array, logs: Array, x: Array) -> Array:
     def read(place: Array) -> Array:
         return logs[place] if x.ndim == 1 else xp.take_along_axis(logs, place, axis=0)
 
-    places, weights = _stencil(nodes, cell, x)
+    places, weights = _stencil(nodes, cell, x, order)
     values, left, right = list(map(read, places)), read(cell), read(cell + 1)
     low, high = xp.minimum(left, right), xp.maximum(left, right)
     # The limit holds back a polynomial that a steep tail has set swinging.
@@ -71,10 +70,10 @@ def quadrature_weights(nodes: Array) -> Array:
     They integrate the local polynomials, which is the trapezoid rule away from the ends of even
     nodes. Where the spacing is too ragged for that, they are the trapezoid rule throughout.
     """
-    xp, (roots, shares) = namespace(nodes), np.polynomial.legendre.leggauss(_ORDER // 2)
+    xp, (roots, shares) = namespace(nodes), np.polynomial.legendre.leggauss(3)
     widths = nodes[1:] - nodes[:-1]
     cells, zero = xp.arange(len(widths))[:, None], xp.zeros(1, nodes.dtype)
-    places, weights = _stencil(nodes, cells, subdivide(nodes, (roots + 1) / 2))
+    places, weights = _stencil(nodes, cells, subdivide(nodes, (roots + 1) / 2), 6)
     parts = xp.concatenate([(weight * shares / 2).sum(axis=1) * widths for weight in weights])
     options = {} if xp is np else {"length": len(nodes)}
     smooth = xp.bincount(xp.concatenate(places).ravel(), parts, **options)

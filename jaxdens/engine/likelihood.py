@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, repeat_last, standard_promotion
+from jaxdens.engine.logarithm import with_quick_logs
 from jaxdens.engine.tiling import Used, reduce_pairs
 
 LogDensity = Callable[[Any, Any], Array]  # Of one node's parameters and one observation.
@@ -111,6 +112,8 @@ def _reduce(
     sources = repeat_last(sources, len(weights) + -len(weights) % (tile.lanes * tile.unroll))
     # The first leaf sets the result's dtype.
     queries = jnp.zeros(count + -count % tile.queries, weights.dtype), queries
+
+    pair = with_quick_logs(pair, platform)
 
     def term(query: Any, source: Any, _: None) -> Array:
         return pair(query[1], *source).astype(weights.dtype).reshape(())

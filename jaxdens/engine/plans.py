@@ -75,6 +75,7 @@ class Platform(NamedTuple):
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
     tile_ns: float  # The same when the host lists the tiles that matter.
     grid_ns: float  # The time for one unit of the planner's grid costs.
+    scalar_log: bool = False  # XLA takes float64 logarithms one at a time.
     fused: bool = False  # Large reductions run as Pallas kernels.
 
 
@@ -93,6 +94,7 @@ CPU = Platform(
     pair_ns=0.4,
     tile_ns=0.4,
     grid_ns=1.0,
+    scalar_log=jax.__version_info__ < (0, 12),
 )
 ACCELERATOR = Platform(
     totals=2**25,
@@ -210,6 +212,11 @@ def likelihood_call(platform: Platform, nodes: int, rows: int) -> tuple[int, int
     width = 4096 if nodes <= 4 * 4096 else platform.chunk
     lengths = 1, 64, 1024, max(2**14, platform.call // width)
     return width, next(length for length in lengths if rows <= length or length == lengths[-1])
+
+
+def points_together(platform: Platform, points: int, terms: int) -> int:
+    """At how many points to sum a likelihood of so many terms side by side."""
+    return max(1, min(points, 4 * platform.terms // terms))
 
 
 def fits_together(platform: Platform, fits: int, terms: int) -> int:

@@ -27,7 +27,7 @@ class Interval(NamedTuple):
         return self.low is not None or self.high is not None
 
     def size(self, shape: Shape) -> int:
-        return int(np.prod(shape))
+        return math.prod(shape)
 
     def constrain(self, u: Array, shape: Shape) -> Array:
         return self.place(u.reshape(u.shape[:-1] + shape))
@@ -122,7 +122,7 @@ class Simplex(NamedTuple):
         return True
 
     def size(self, shape: Shape) -> int:
-        return int(np.prod(shape[:-1])) * (shape[-1] - 1)
+        return math.prod(shape[:-1]) * (shape[-1] - 1)
 
     def constrain(self, u: Array, shape: Shape) -> Array:
         xp, logits = namespace(u), u.reshape(*u.shape[:-1], *shape[:-1], shape[-1] - 1)
@@ -151,7 +151,7 @@ class Covariance(NamedTuple):
         return True
 
     def size(self, shape: Shape) -> int:
-        return int(np.prod(shape[:-1])) * (shape[-1] + 1) // 2
+        return math.prod(shape[:-1]) * (shape[-1] + 1) // 2
 
     def constrain(self, u: Array, shape: Shape) -> Array:
         xp, square = namespace(u), self._square(u, shape)

@@ -153,6 +153,8 @@ def by_moments(model: Model) -> Params:
 
 
 def first_guesses(model: Model) -> list[Params]:
+    if not (model.family and model.case.groups):
+        return []
     guess = _apply(_STARTS, model)
     heavy = model.family in (families.Cauchy, families.StudentT)
     if not (heavy and "loc" in model.free and model.case.fixed):

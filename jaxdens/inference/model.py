@@ -14,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdens.boundary import calls
 from jaxdens.boundary.functions import Staged
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import Density
 from jaxdens.densities.custom import CustomDensity
 from jaxdens.densities.family import Family, Kind
+from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.curvature import Objective, Part
 from jaxdens.engine.tiling import fold_blocks, split_rows
@@ -214,6 +216,11 @@ class Model(Pytree):
                 part = fold_blocks(partial(_add_term, one), zeros, chunks, used, size)
             total = part if total is None else jax.tree.map(jnp.add, total, part)
         return total
+
+    def together(self, points: int) -> int:
+        """At how many of these points to take the log posterior side by side."""
+        rows = sum(min(len(rows.mass), self.form.chunk) for rows in self.case.groups.values())
+        return plans.points_together(calls.platform(), points, rows + self.unknowns)
 
     def log_chunk(self, params: Params, group: str, rows: Rows) -> Array:
         data, dead = rows.data, rows.mass == 0

@@ -12,6 +12,7 @@ from jaxdens.boundary.arrays import as_floats, subtract
 from jaxdens.boundary.checks import require
 from jaxdens.boundary.observations import Observations, read_mask, read_observations
 from jaxdens.boundary.samples import Layout, column_names
+from jaxdens.densities.base import Density
 from jaxdens.densities.family import Family
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine import plans
@@ -58,14 +59,11 @@ def read_model(
 
 def read_prior(source: Any, prior: Any, **options: Any) -> Model:
     """A model that has no data yet."""
-    family, point, layout = _read_source(source), (), Layout(1, flat=True)
-    if family is MultivariateNormal:
-        known = read_dict(options.get("init"), "init") | read_dict(options.get("fixed"), "fixed")
-        centre = None if callable(prior) else read_dict(prior, "prior").get("loc")
-        sizes = [size for value in known.values() for size in np.shape(value)]
-        layout = Layout(sizes[0]) if sizes and getattr(centre, "dim", 1) == 1 else None
-        layout = layout or getattr(centre, "_layout", Layout(1))._replace(flat=False)
-        point = (layout.dim,)
+    family = _read_source(source)
+    layout = (
+        _vector_layout(prior, options) if family is MultivariateNormal else Layout(1, flat=True)
+    )
+    point = () if layout.flat else (layout.dim,)
     model = _without_rows(source, prior, point, (), **options)
     model = _standardise(model, Frame(np.zeros(point), np.ones(point)) if family else None)
     return stage(model.replace(form=model.form._replace(layout=layout)))
@@ -104,11 +102,13 @@ def _without_rows(
 ) -> Model:
     """In the data's units."""
     priors = {} if callable(prior) else read_dict(prior, "prior")
-    shapes, *parameters = read_parameters(_read_source(source), point, fits, priors, **options)
+    shapes, fixed, init, spaces = read_parameters(
+        _read_source(source), point, fits, priors, **options
+    )
     window = Interval() if truncated is None else read_interval(truncated, "truncated")
     window = jax.tree.map(partial(spread, shape=fits, name="truncated"), window)
     frame = Frame(np.zeros(fits), np.ones(fits))
-    case = Case({}, {}, np.zeros(fits), frame, window, window, *parameters, frames={})
+    case = Case({}, {}, np.zeros(fits), frame, window, window, fixed, init, spaces, frames={})
     form = Form(
         source=source,
         prior=prior if callable(prior) else None,
@@ -120,6 +120,15 @@ def _without_rows(
         batch=bool(fits),
     )
     return Model(case, priors, form)
+
+
+def _vector_layout(prior: Any, options: dict[str, Any]) -> Layout:
+    """Of a multivariate normal's rows, from its mean's prior or from any value that is given."""
+    centre = None if callable(prior) else read_dict(prior, "prior").get("loc")
+    if isinstance(centre, Density) and centre.dim > 1:
+        return centre._layout
+    known = read_dict(options.get("init"), "init") | read_dict(options.get("fixed"), "fixed")
+    return Layout(max((size for value in known.values() for size in np.shape(value)), default=1))
 
 
 def _read_source(source: Any) -> Any:

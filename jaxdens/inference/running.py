@@ -37,15 +37,20 @@ def stage_beside(
     return _in_scope(trace, others)
 
 
-def run(function: Callable[..., Any], model: Model, *arguments: Any) -> Any:
-    """``function(model, *arguments)`` for each fit. The arguments have the batch's axis too."""
+def run(function: Callable[..., Any], model: Model, *arguments: Any, long: bool = False) -> Any:
+    """``function(model, *arguments)`` for each fit. The arguments have the batch's axis too.
+
+    A ``long`` run is compiled to be quick, rather than to be ready soon.
+    """
     if is_traced(*jax.tree.leaves((model, arguments))):
         with standard_promotion():
             model = _with_functions(model).replace(traced=True)
             return _in_trace(function, calls.platform(), *fresh(_widen((model, arguments))))
     with calls.host_scope(), jax.enable_x64(all(f.x64 for f in model.functions.values())):
-        results = _on_host(function, calls.platform(), *_widen((model, arguments)))
-        return jax.device_get(results)
+        call = _at_length if long else _on_host
+        return jax.tree.map(
+            np.asarray, call(function, calls.platform(), *_widen((model, arguments)))
+        )
 
 
 def _in_scope(trace: Callable[[], Any], others: Any) -> Any:
@@ -70,8 +75,11 @@ def _example(shape: tuple[int, ...], dtype: Any = float) -> jax.ShapeDtypeStruct
 def _widen(tree: Any) -> Any:
     """Floats in the widest type that JAX has at present."""
     dtype = jax.dtypes.canonicalize_dtype(float)
-    tree = jax.tree.map(on_host, tree)
-    return jax.tree.map(lambda a: a.astype(dtype, copy=False) if a.dtype.kind == "f" else a, tree)
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = (leaf if type(leaf) is np.ndarray else on_host(leaf) for leaf in leaves)
+    return jax.tree.unflatten(
+        structure, [a.astype(dtype, copy=False) if a.dtype.kind == "f" else a for a in arrays]
+    )
 
 
 def _with_functions(model: Model) -> Model:
@@ -120,3 +128,4 @@ def _each(
 
 _in_trace = jax.jit(_each, static_argnums=(0, 1))
 _on_host = jax.jit(_each, static_argnums=(0, 1), compiler_options=plans.FIT_COMPILER_OPTIONS)
+_at_length = jax.jit(_each, static_argnums=(0, 1), compiler_options=plans.COMPILER_OPTIONS)

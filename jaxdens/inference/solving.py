@@ -70,10 +70,7 @@ def maximise(model: Model) -> Solution:
 
 def _best_search(model: Model) -> Search:
     """From ``init`` and from a family's own guess, so that a poor ``init`` costs only time."""
-    guesses, init = (
-        matching.first_guesses(model) if model.family and model.case.groups else [],
-        model.case.init,
-    )
+    guesses, init = matching.first_guesses(model), model.case.init
     guesses += [(guesses[0] if guesses else {}) | init] if init else []
     starts = jnp.stack([model.unconstrain(params) for params in guesses])
     # A guess outside the constraints gives way to a point well inside them. A NaN init stays so.

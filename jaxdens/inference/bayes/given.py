@@ -51,8 +51,8 @@ def tabulate(model: Model, axes: Params) -> Table:
     """The prior on the nodes."""
     if axes.keys() != model.free.keys() or any(model.free.values()):
         raise ValueError(
-            f"grid must have nodes for each free parameter ({', '.join(model.free)}), and each must "
-            f"be one number, but it names {', '.join(axes) or 'none'}; or pass grid=None"
+            f"grid must have nodes for each free parameter ({', '.join(model.free)}), and each "
+            f"must be one number, but it names {', '.join(axes) or 'none'}; or pass grid=None"
         )
     parts, allowed = [], np.ones((), bool)
     for name in model.free:

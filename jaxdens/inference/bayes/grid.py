@@ -152,7 +152,9 @@ class GridPosterior(Posterior):
         return Cloud.at(self._chart, self._clip(self._table.lattice.place(z)), masses)
 
     def _refined(self, size: int) -> tuple[Array, Array, Array]:
-        return self._keep(f"refined {size}", lambda: self._table.lattice.refine(self._table.logs, size))
+        return self._keep(
+            f"refined {size}", lambda: self._table.lattice.refine(self._table.logs, size)
+        )
 
     def _predictive(self) -> Any:
         # The nodes miss a row's likelihood if it has kinks or steps, or is narrower than they are
@@ -160,7 +162,8 @@ class GridPosterior(Posterior):
         model, count = self._model, self._table.count
         rough = model.family in (Uniform, Laplace) or (model.unknowns == 1 and not model.family)
         early = model.unknowns == 1 if is_traced(count) else count < 2 * model.unknowns
-        return summaries.mixture(model, self._cloud(2**13 if rough or early else 0))
+        size = FINE // 4 if model.family is Uniform else FINE // 32
+        return summaries.mixture(model, self._cloud(size if rough or early else 0))
 
     def _sample(self, n: int, random: Random) -> Params:
         z, masses, widths = self._refined(FINE)
@@ -304,7 +307,8 @@ class GridPosterior(Posterior):
             if doubled or updated._has_drifted(old):
                 hint = calls.take(self._table.nodes, self._table.logs.argmax())
                 updated = self.placed(model, old.history, self._from_jax, hint)
-        updated._report(known=(self._fault() or (None,))[0])
+        if stream.count(batch) > 1:  # Checking would take longer than adding one row.
+            updated._report(known=(self._fault() or (None,))[0])
         return updated
 
     def _has_drifted(self, old: Placement) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax import lax
 
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, constant, fold, is_traced, matmul, namespace, slope_only
 from jaxdens.engine.interpolation import interpolate_logs, quadrature_weights, subdivide
 
 _GENERATOR = 1, 5, 7, 13  # Of a lattice of shifts within one cell.
@@ -98,29 +100,49 @@ class Lattice(NamedTuple):
             widths = xp.repeat(xp.diff(axis.nodes), copies) / copies
             return z[:, None], _exp(self.resample(logs, [z])) * widths, widths[:, None]
         copies, cells = min(copies, 64), [xp.diff(axis.nodes) for axis in self.axes]
-        volumes, widths, parts = _outer(cells).ravel(), _mesh(cells) / copies, []
-        least = 1e-14 * (self.masses(logs)).sum()
-        for copy in range(copies):
-            shares = [(copy * factor % copies + 0.5) / copies for factor in _GENERATOR]
-            nodes = [subdivide(a.nodes, s)[:, 0] for a, s in zip(self.axes, shares, strict=False)]
-            masses = _exp(self.resample(logs, nodes)).ravel() * volumes
-            kept = slice(None) if is_traced(masses) else masses > least
-            parts.append((_mesh(nodes)[kept], masses[kept], widths[kept]))
-        z, masses, widths = map(xp.concatenate, zip(*parts, strict=True))
+        volumes, widths = _outer(cells).ravel(), _mesh(cells) / copies
+        shifts = (np.arange(copies)[:, None] * _GENERATOR[: logs.ndim] % copies + 0.5) / copies
+
+        def shifted(shares: Array) -> tuple[Array, Array, Array]:
+            nodes = [subdivide(a.nodes, s)[:, 0] for a, s in zip(self.axes, shares, strict=True)]
+            return _mesh(nodes), _exp(self.resample(logs, nodes)).ravel() * volumes, widths
+
+        if xp is not np:
+            z, masses, widths = (a.reshape(-1, *a.shape[2:]) for a in lax.map(shifted, shifts))
+            return z, masses, widths
+        least = 1e-14 * self.masses(logs).sum()
+        parts = ([a[~(part[1] < least)] for a in part] for part in map(shifted, shifts))
+        z, masses, widths = map(np.concatenate, zip(*parts, strict=True))
         return z, masses, widths
 
     def summit(self, logs: Array) -> Array:
         """The point where the interpolated log density is highest."""
-        xp, best = namespace(logs), logs.argmax()
-        logs, places = logs - logs.ravel()[best], list(xp.unravel_index(best, logs.shape))
-        offsets = np.linspace(-2, 2, 17 if logs.ndim < 3 else 9)
-        for zoom in range(16):
-            tried = [place + offsets / 2.5**zoom for place in places]
-            nodes = [_at(axis.nodes, t) for axis, t in zip(self.axes, tried, strict=True)]
-            values = self.resample(logs, nodes)
-            chosen = xp.unravel_index(values.argmax(), values.shape)
-            places = [xp.asarray(t)[k] for t, k in zip(tried, chosen, strict=True)]
-        return self.place(xp.stack([xp.asarray(z)[k] for z, k in zip(nodes, chosen, strict=True)]))
+        xp, logs = namespace(logs), logs - constant(logs.max())
+        offsets = np.linspace(-2, 2, 17 if logs.ndim < 3 else 9, dtype=logs.dtype)
+
+        def nodes(places: Array) -> list[Array]:
+            pairs = zip(self.axes, places, strict=True)
+            return [xp.interp(place, np.arange(len(a.nodes)), a.nodes) for a, place in pairs]
+
+        def zoom(places: Array, scale: Array) -> Array:
+            values = self.resample(constant(logs), nodes(places[:, None] + scale * offsets))
+            best = xp.stack(xp.unravel_index(values.argmax(), values.shape))
+            return places + scale * xp.asarray(offsets)[best]
+
+        first = xp.stack(xp.unravel_index(logs.argmax(), logs.shape)).astype(logs.dtype)
+        places = fold(zoom, first, 0.4 ** np.arange(16, dtype=logs.dtype))
+        z = xp.stack(nodes(places))
+        if xp is np:
+            return self.place(z)
+
+        def height(z: Array) -> Array:
+            return self.resample(logs, z[:, None]).sum()
+
+        # A Newton step has the derivative of the summit's place, though its value is not needed.
+        free, z = (places > 0) & (places < np.array(logs.shape) - 1), constant(z)
+        curvature = xp.where(free & free[:, None], constant(jax.hessian(height)(z)), np.eye(len(z)))
+        step = xp.linalg.solve(curvature, xp.where(free, jax.grad(height)(z), 0))
+        return self.place(z - slope_only(step))
 
     def project(self, logs: Array, k: int) -> tuple[Array, Array]:
         """Nodes for one coordinate of the points, and its density there, up to a factor."""
@@ -148,12 +170,12 @@ class Lattice(NamedTuple):
             parts.append(
                 xp.stack([*ends, self.shear[k, j] * middle, (self.shear[k, j] * (high - low)) ** 2])
             )
-        low, high, centre, square = sum(parts)
+        low, high, centre, square = xp.stack(parts).sum(axis=0)
         ends = [stretch((end - centre) / square**0.5) for end in (low, high)]
         return centre + square**0.5 * unstretch(xp.linspace(*ends, count))
 
     def _sweep(self, logs: Array, k: int, j: int, nodes: Array) -> Array:
-        """The density of coordinate ``k`` less its origin, summed over the lines along axis ``j``."""
+        """The density of coordinate ``k`` less its origin, from the lines along axis ``j``."""
         xp, others = namespace(logs, nodes), [i for i in range(logs.ndim) if i != j]
         lines = xp.moveaxis(logs, j, 0).reshape(logs.shape[j], -1)
         weights = _outer([self.axes[i].weights for i in others]).ravel()
@@ -197,10 +219,6 @@ def _outer(vectors: Sequence[Array]) -> Array:
 def _mesh(vectors: Sequence[Array]) -> Array:
     xp = namespace(*vectors)
     return xp.stack(xp.meshgrid(*vectors, indexing="ij")).reshape(len(vectors), -1).T
-
-
-def _at(nodes: Array, places: Array) -> Array:
-    return namespace(nodes, places).interp(places, np.arange(len(nodes)), nodes)
 
 
 def _tail(shares: Array, weights: Array, nodes: Array, room: Array) -> Array:

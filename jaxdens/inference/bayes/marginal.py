@@ -16,6 +16,7 @@ from jaxdens.inference.constraints import Interval
 from jaxdens.inference.model import Frame
 
 _PIECES = 2**15
+_ORDER = 8
 _LOWEST = -600.0
 
 
@@ -39,12 +40,16 @@ class Marginal(Univariate):
     def __init__(
         self, nodes: Array, density: Array, space: Interval, frame: Frame, dtype: Any, known: Any
     ) -> None:
-        xp, parts = namespace(nodes, density), min(128, max(4, _PIECES // len(nodes)))
+        xp = namespace(nodes, density)
+        if xp is np and (density > 0).any():  # A wide grid may be empty for most of its length.
+            first, last = np.flatnonzero(density > 0)[[0, -1]]
+            nodes, density = (a[max(0, first - 1) : last + 2] for a in (nodes, density))
+        parts = min(128, max(2, (_PIECES if xp is np else 8 * _PIECES) // len(nodes)))
         live, nodes = density > 0, xp.asarray(nodes)
         logs = xp.where(live, xp.log(xp.where(live, density / density.max(), 1)), -np.inf)
         fine = xp.append(subdivide(nodes, np.arange(parts) / parts).astype(nodes.dtype), nodes[-1])
         lowest = max(_LOWEST, 0.8 * float(np.log(np.finfo(nodes.dtype).tiny)))
-        values = xp.maximum(interpolate_logs(nodes, logs, fine), lowest)
+        values = xp.maximum(interpolate_logs(nodes, logs, fine, _ORDER), lowest)
         pieces = _piece(values[:-1], values[1:]) * xp.diff(fine)
         below, above = (xp.cumsum(xp.append(0 * pieces[0], pieces[::s]))[::s] for s in (1, -1))
         self._set(_coarse=(nodes, logs), _fine=(fine, values), _space=space, _frame=frame)
@@ -102,7 +107,7 @@ class Marginal(Univariate):
 
     def _log_density(self, x: Array) -> Array:
         u = self._locate(x)
-        logs = interpolate_logs(*self._coarse, u.ravel()).reshape(u.shape)
+        logs = interpolate_logs(*self._coarse, u.ravel(), _ORDER).reshape(u.shape)
         log_total = namespace(x).log(self._masses[2]) + namespace(x).log(self._frame.factor)
         return logs - self._space.log_slope(u) - log_total
 

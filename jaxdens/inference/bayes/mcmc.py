@@ -234,7 +234,7 @@ class MCMCPosterior(Posterior):
 def _bridge(model: Model, u: Array, seed: Array) -> Array:
     """The log of the posterior's mass, by Meng and Wong's optimal bridge to a normal law.
 
-    The first half of each chain fits that law and the second meets it, since using one set for both
+    The first half of each chain fits that law and the second meets it, since one set for both
     would bias the result.
     """
     half, dim = u.shape[1] // 2, u.shape[2]
@@ -245,7 +245,9 @@ def _bridge(model: Model, u: Array, seed: Array) -> Array:
         jax.random.wrap_key_data(~seed, impl="threefry2x32"), own.shape, u.dtype
     )
     white = jnp.concatenate([jnp.linalg.solve(root, (own - centre).T).T, fresh])
-    heights = lax.map(model.log_posterior, scatter(centre, root, white), batch_size=8)
+    heights = lax.map(
+        model.log_posterior, scatter(centre, root, white), batch_size=model.together(16)
+    )
     ratios = heights + (white * white).sum(axis=1) / 2 + jnp.log(jnp.diagonal(root)).sum()
     middle = jnp.median(ratios[: len(own)])
 

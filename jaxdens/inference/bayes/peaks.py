@@ -95,14 +95,12 @@ def _survey(model: Model, draws: Params, spread: Array, climbs: Array) -> Peaks:
 
 def _starts(model: Model, draws: Params, spread: Array, climbs: int) -> Array:
     """The best of the draws, others as they come, and a family's own guesses."""
-    guesses = matching.first_guesses(model) if model.family and model.case.groups else []
-    guesses = [jnp.nan_to_num(model.unconstrain(params), posinf=0, neginf=0) for params in guesses]
+    guesses = [_inside(model, params) for params in matching.first_guesses(model)]
     points = jax.vmap(model.unconstrain)(draws)
     centre = jnp.where(jnp.isfinite(points[0]), points[0], guesses[0] if guesses else 0)
     widths = jnp.where(model.reach < np.inf, 1, 1 + abs(centre))
     points = jnp.where(jnp.isfinite(points), points, centre + widths * spread)
-    rows = sum(min(len(rows.mass), model.form.chunk) for rows in model.case.groups.values())
-    together = 2 ** max(0, min(4, 18 - rows.bit_length()))
+    together = 2 ** (model.together(16).bit_length() - 1)
     heights = lax.map(model.log_posterior, points, batch_size=together)
     chosen = jnp.concatenate([jnp.arange(climbs // 2), lax.top_k(heights, climbs // 2)[1]])
     return jnp.concatenate([points[chosen], *(guess[None] for guess in guesses)])
@@ -129,9 +127,14 @@ def _describe(model: Model, u: Array, regular: Array) -> Peaks:
 
 def first_point(model: Model) -> Array:
     """A start from ``init`` or a family's guess, with no search."""
-    guess = matching.first_guesses(model)[0] if model.family and model.case.groups else {}
+    guess = next(iter(matching.first_guesses(model)), {})
     blank = {name: jnp.full(shape, np.nan) for name, shape in model.free.items()}
-    return jnp.nan_to_num(model.unconstrain(blank | guess | model.case.init), posinf=0, neginf=0)
+    return _inside(model, blank | guess | model.case.init)
+
+
+def _inside(model: Model, params: Params) -> Array:
+    """The coordinates, with zero for any that the constraints do not allow."""
+    return jnp.nan_to_num(model.unconstrain(params), posinf=0, neginf=0)
 
 
 def find_mode(model: Model, history: stream.History, start: Params) -> Params:

@@ -1,8 +1,8 @@
 """Choosing a grid for a posterior: first from its peaks, then from where its mass is.
 
 The nodes are even in a smooth map of the unconstrained coordinates, which grows so fast that a few
-dozen of them span any tail. The trapezoid rule in that map converges exponentially, so the change on
-dropping every other node is about the square root of the error.
+dozen of them span any tail. The trapezoid rule in that map converges exponentially, so the change
+on dropping every other node is about the square root of the error.
 """
 
 from typing import NamedTuple
@@ -67,18 +67,18 @@ class _Design(NamedTuple):
         limits = 0.999 * model.reach[:, None] - self.origin[:, None] * sides
         return xp.minimum(ends, limits) * sides
 
-    def index(self, j: int, z: Array) -> Array:
+    def level(self, j: int, z: Array) -> Array:
         """The coordinate in which the nodes of an axis are even. Each peak adds its own."""
         offsets = (z[..., None] - self.centres[:, j]) / (_CORE * self.widths[:, j])
         return (stretch(offsets) * self.live).sum(axis=-1)
 
     def axis(self, j: int, span: Array, count: int) -> Axis:
         xp, cores = namespace(span), _CORE * self.widths[:, j]
-        t, step = xp.linspace(*self.index(j, span), count, retstep=True)
+        t, step = xp.linspace(*self.level(j, span), count, retstep=True)
         if len(cores) == 1:
             z = self.centres[0, j] + cores * unstretch(t)
         else:
-            first = solve_increasing(lambda y: self.index(j, cores[0] * unstretch(y)) - t, t, 16)
+            first = solve_increasing(lambda y: self.level(j, cores[0] * unstretch(y)) - t, t, 16)
             z = cores[0] * unstretch(first)
         offsets = (z[:, None] - self.centres[:, j]) / cores
         slopes = ((1 + offsets**2) * (1 + xp.arcsinh(offsets) ** 2 / 9)) ** -0.5 / cores
@@ -142,7 +142,7 @@ def edge_shares(table: Table, masses: Array, values: Array) -> Array:
 
 
 def _counts(design: _Design, spans: Array, steps: Array) -> list[int]:
-    lengths = [np.ptp(design.index(j, span)) for j, span in enumerate(spans)]
+    lengths = [np.ptp(design.level(j, span)) for j, span in enumerate(spans)]
     return [max(9, int(length / step) + 2) for length, step in zip(lengths, steps, strict=True)]
 
 

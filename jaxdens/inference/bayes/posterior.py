@@ -96,7 +96,7 @@ class Posterior(Pytree, ABC):
     @property
     @quietly()
     def log_evidence(self) -> Array:
-        """``log p(data)``, with each family in the prior scaled to mass one in the allowed range."""
+        """``log p(data)``, with each univariate prior scaled to mass one in the allowed range."""
         host = self._host
         return self._give(host._log_evidence() + summaries.log_prior_factor(host._model))
 

@@ -4,18 +4,21 @@ A block's random numbers are drawn at once, and a sampler is tuned only during t
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdens.boundary import calls
 from jaxdens.boundary.functions import Staged
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.engine.arrays import Array, matmul
 from jaxdens.engine.curvature import gradient
+from jaxdens.engine.logarithm import with_quick_logs
 from jaxdens.inference.bayes.peaks import scatter
 from jaxdens.inference.model import Model
 
@@ -32,7 +35,7 @@ class Chains(NamedTuple):
 class Sampler(Pytree, ABC):
     """``root`` is a guess at the covariance's Cholesky factor, and ``gain`` the pace of tuning."""
 
-    _static = ("thin",)
+    _static: ClassVar[tuple[str, ...]] = ("thin",)
     thin: int  # Steps for each draw.
 
     @abstractmethod
@@ -44,8 +47,12 @@ class Sampler(Pytree, ABC):
 
 
 def _accept(rise: Array, threshold: Array) -> tuple[Array, Array]:
-    """Whether to move, given a standard exponential ``threshold``, and the chance that there was."""
+    """Whether to move, given a standard exponential ``threshold``, and the chance of it."""
     return rise > -threshold, jnp.where(rise > -np.inf, jnp.exp(rise.clip(max=0)), 0)
+
+
+def _heights(model: Model, u: Array) -> Array:
+    return jax.vmap(with_quick_logs(model.log_posterior, calls.platform()))(u)
 
 
 class Metropolis(Sampler):
@@ -75,7 +82,7 @@ class Metropolis(Sampler):
             return -(_FREEDOM + dim) / 2 * jnp.log1p((white * white).sum(axis=-1) / _FREEDOM)
 
         def heights(white: Array) -> Array:
-            return jax.vmap(model.log_posterior)(centre + (white[:, None] * root).sum(axis=-1))
+            return _heights(model, centre + (white[:, None] * root).sum(axis=-1))
 
         def step(state: Any, noise: Any) -> Any:
             (white, height, log_step), (walk, jump, far, far_proposal, first, second) = state, noise
@@ -87,8 +94,10 @@ class Metropolis(Sampler):
             white, height = jnp.where(moved[:, None], jump, white), jnp.where(moved, far, height)
             return (white, height, log_step + gain * (chance.mean() - 0.23 - 0.21 / dim)), white
 
-        rows = sum(min(len(rows.mass), model.form.chunk) for rows in model.case.groups.values())
-        far = lax.map(heights, jumps, batch_size=BLOCK if rows * count * dim <= 2**14 else None)
+        together = model.together(len(jumps) * count) // count
+        far = lax.map(
+            heights, jumps, batch_size=next(k for k in (25, 5, 1) if k <= max(1, together))
+        )
         white = jax.scipy.linalg.solve_triangular(root, (chains.u - centre).T, lower=True).T
         noise = walks, jumps, far, log_proposal(jumps), *waits[:2]
         (_, height, log_step), path = lax.scan(step, (white, chains.height, log_step), noise)
@@ -123,7 +132,7 @@ class Gibbs(Sampler):
         size, keys = (BLOCK * self.thin, len(walked), len(chains.u)), jax.random.split(key, 3)
         walks = jax.random.normal(keys[0], size, np.float32).astype(chains.u.dtype)
         waits = jax.random.exponential(keys[1], size, np.float32).astype(chains.u.dtype)
-        heights = jax.vmap(model.log_posterior)
+        heights = partial(_heights, model)
 
         def draw(u: Array, key: Array) -> Array:
             for k, (name, conditional) in enumerate(self.conditionals.items()):

@@ -55,7 +55,7 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
     found = [shape[1:] for shape in shapes]
     if known and found != known and not (model.family and {*found, *known} == {(), (1,)}):
         raise ValueError(
-            f"each row of data must have shape {str(known)[1:-1]}, as before, not {str(found)[1:-1]}"
+            f"each row of data must have shape {str(known)[1:-1]}, not {str(found)[1:-1]}"
         )
     groups, size = reading.read_more(model, data, **options)
     batch = _unpadded(groups, size)

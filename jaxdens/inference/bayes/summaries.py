@@ -11,7 +11,16 @@ from jaxdens.boundary import calls
 from jaxdens.densities import mixtures, moments
 from jaxdens.densities.family import Family
 from jaxdens.densities.univariate import Univariate
-from jaxdens.engine.arrays import Array, constant, is_traced, namespace, pad_rows, repeat_last
+from jaxdens.engine.arrays import (
+    Array,
+    constant,
+    fold,
+    is_traced,
+    namespace,
+    pad_rows,
+    repeat_last,
+    slope_only,
+)
 from jaxdens.engine.special import special
 from jaxdens.inference.bayes import stream
 from jaxdens.inference.bayes.marginal import Marginal
@@ -135,11 +144,16 @@ def interval(quantiles: Quantiles, level: Array, shape: Index, shortest: bool) -
     spare = 1 - level
     below = spare / 2 * np.ones((1, *shape))
     offsets = np.linspace(-1, 1, 129).reshape(-1, *[1] * len(shape))
-    for zoom in range(4 * shortest):
-        tried = constant(below + spare / 2 * offsets / 64**zoom)
-        tried = namespace(tried).clip(tried, 0, constant(spare))
+
+    def zoom(below: Array, scale: Array) -> Array:
+        tried = namespace(below).clip(below + constant(spare) * scale * offsets, 0, constant(spare))
         best = constant(lengths(tried)).argmin(axis=0)[None]
-        below = namespace(tried, best).take_along_axis(tried, best, axis=0)
+        return namespace(tried).take_along_axis(tried, best, axis=0)
+
+    if shortest:
+        low = ends(below)[0]  # Only to learn whether the quantiles are traced.
+        below = constant(below + namespace(low).zeros_like(low))
+        below = fold(zoom, below, 0.5 / 64 ** np.arange(4, dtype=below.dtype))
     if shortest and is_traced(below):
         # A Newton step has the derivative of the best place, though its value is not needed.
         xp, inside = namespace(below), (below > 0) & (below < spare)
@@ -148,7 +162,7 @@ def interval(quantiles: Quantiles, level: Array, shape: Index, shortest: bool) -
         left, centre, right = lengths(xp.concatenate([middle - step, middle, middle + step]))
         move = step * (left - right) / constant(2 * abs(left - 2 * centre + right) + 1e-30)
         move = xp.where(inside, move, spare * (below > 0))
-        below = below + (move - constant(move))
+        below = below + slope_only(move)
     return ends(below)[:, 0]
 
 

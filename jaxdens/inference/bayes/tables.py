@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
@@ -47,12 +48,11 @@ class Table(NamedTuple):
         if not is_traced(terms, self.logs):
             return table._replace(logs=self.logs + terms)._normalised()
         table = jax.tree.map(partial(jnp.asarray, dtype=terms.dtype), fresh(table))
-        # Small terms and a compensated sum keep a long run of float32 updates from drifting.
-        top = jax.lax.stop_gradient(terms.ravel()[(table.logs + terms).argmax()])
-        top += jax.lax.stop_gradient(table.logs.ravel()[(table.logs + terms).argmax()])
+        top = lax.stop_gradient((table.logs + terms).max())
         step = terms - top + table.lost
-        logs = table.logs + step
-        lost = jax.lax.stop_gradient(jnp.where(logs > -np.inf, step - (logs - table.logs), 0))
+        logs, lost = table.logs + step, table.lost
+        if logs.dtype != np.float64:  # A compensated sum keeps a long run from drifting.
+            lost = lax.stop_gradient(jnp.where(logs > -np.inf, step - (logs - table.logs), 0))
         return table._replace(logs=logs, lost=lost, log_peak=table.log_peak + top)
 
     def _normalised(self) -> "Table":
@@ -90,7 +90,8 @@ def log_likelihood(model: Model, batch: Batch, nodes: Params) -> Array:
 
 def _by_chunks(function: Any, models: Any, nodes: Params, width: int) -> Array:
     """The sum over the models of ``function(model, nodes, used)``, on ``width`` nodes a call."""
-    size, total = len(next(iter(nodes.values()))), 0
+    size = len(next(iter(nodes.values())))
+    total = np.zeros(size)
     for model in models:
         if is_traced(*jax.tree.leaves((model, nodes))):
             return run(function, model, nodes, None)
@@ -98,8 +99,8 @@ def _by_chunks(function: Any, models: Any, nodes: Params, width: int) -> Array:
         for start in range(0, size, width):
             used = min(width, size - start)
             chunk = repeat_last(calls.take(nodes, slice(start, start + width)), width)
-            parts.append(run(function, model, chunk, np.array(used))[:used])
-        total += np.concatenate(parts).astype(np.float64, copy=False)
+            parts.append(run(function, model, chunk, np.array(used), long=True)[:used])
+        total += np.concatenate(parts)
     return total
 
 
