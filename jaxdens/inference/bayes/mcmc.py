@@ -209,8 +209,8 @@ class MCMCPosterior(Posterior):
             return "some draws are not finite; check that each conditional stays within its bounds"
         for name in (name for name in self._model.free if not self._mixed(name)):
             return (
-                f"the chains have not mixed in {name} (R-hat {rhat[name].max():.2f}, effective size "
-                f"{ess[name].min():.0f}); take more draws, try another sampler, or reparametrise"
+                f"the chains have not mixed in {name} (R-hat {rhat[name].max():.2f}, effective "
+                f"size {ess[name].min():.0f}); draw more, try another sampler, or reparametrise"
             )
         return f"{diverged} steps diverged, so part of the posterior is missed; reparametrise"
 
