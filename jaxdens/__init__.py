@@ -19,8 +19,11 @@ from jaxdens.densities import (
     Weibull,
 )
 from jaxdens.densities.base import Density, ProperDensity
+from jaxdens.densities.histogram import Histogram
 from jaxdens.densities.kde import KDE
+from jaxdens.densities.knn import KNNDensity
 from jaxdens.densities.running import Moments
+from jaxdens.densities.series import SeriesDensity
 from jaxdens.inference.bayes.conjugate import conjugate_posterior
 from jaxdens.inference.bayes.grid import grid_posterior
 from jaxdens.inference.bayes.laplace import laplace_posterior
@@ -42,6 +45,8 @@ __all__ = [
     "Exponential",
     "Fit",
     "Gamma",
+    "Histogram",
+    "KNNDensity",
     "Laplace",
     "LogNormal",
     "Logistic",
@@ -51,6 +56,7 @@ __all__ = [
     "Poisson",
     "Posterior",
     "ProperDensity",
+    "SeriesDensity",
     "StudentT",
     "Uniform",
     "Weibull",

@@ -140,6 +140,27 @@ def test_a_predictive_narrower_than_the_nodes_are_apart():
     assert_allclose(on_grid(None).predictive().pdf(x), exactly(None).predictive().pdf(x), 1e-5)
 
 
+@pytest.mark.slow
+def test_a_predictive_that_needs_more_components():
+    vague = partial(jd.grid_posterior, jd.Normal, None)
+    x, law = np.array([0, 1, 2, 30.0]), stats.norm(0, 100)
+    post = vague({"loc": jd.Normal(0, 100), "scale": jd.Uniform(0.1, 0.2)})
+    assert_allclose(post.predictive().pdf(x), law.pdf(x), rtol=1e-2)
+    post = vague({"loc": jd.Normal(0, 100)}, fixed={"scale": 0.01})
+    assert_allclose(post.predictive().pdf(x), law.pdf(x), rtol=1e-4)
+    with pytest.warns(jd.ConvergenceWarning, match="ragged"):
+        vague({"loc": jd.Normal(0, 100)}, fixed={"scale": 1e-6}).predictive()
+
+
+def test_a_marginal_as_the_prior_of_rows_that_disagree(rng):
+    x = rng.normal(size=20)
+    post = jd.grid_posterior(
+        jd.Normal, x + 12, {"loc": on_grid(x).marginal("loc")}, fixed={"scale": 2}
+    )
+    both = exactly(np.r_[x, x + 12])
+    agrees(post, "loc", stats.norm(both.mean()["loc"], both.std()["loc"]))
+
+
 def test_censored_rows_and_a_marginal_as_the_next_prior():
     x, open_ended = np.array([2.0, 0.5, 4, 4, 1]), np.array([0, 0, 1, 1, 0], bool)
     first = jd.grid_posterior(jd.Exponential, x[:2], {"rate": jd.Gamma(2, 1)})

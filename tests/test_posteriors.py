@@ -260,6 +260,33 @@ def test_laplace_is_normal_in_the_log():
     assert_allclose(post.marginal("rate").pdf([1.0, 4.0]), law.pdf([1.0, 4.0]), rtol=1e-5)
 
 
+def test_column_names_are_learnt_from_the_first_table():
+    table, prior = (
+        pd.DataFrame({"x": [0.0, 0], "y": [9.0, 9]}),
+        jd.MultivariateNormal([0, 0], np.eye(2)),
+    )
+    for method in (jd.conjugate_posterior, jd.grid_posterior):
+        post = method(jd.MultivariateNormal, None, {"loc": prior}, fixed={"covariance": np.eye(2)})
+        post = post.update(table).update(table[["y", "x"]]).update(table, counts=[0, 0])
+        assert_allclose(post.mean()["loc"], [0, 7.2], atol=1e-7)
+        assert_allclose(post.predictive().pdf(table[["y", "x"]]), post.predictive().pdf(table))
+
+
+def test_a_long_conjugate_scan_in_float32():
+    start = jd.conjugate_posterior(jd.Normal, None, {"loc": jd.Normal(0, 1e4)}, fixed={"scale": 1})
+    x = np.repeat([1000.0, 1001.0], 50_000)
+    post, _ = jax.lax.scan(lambda post, x: (post.update(x), None), start, x)
+    assert_allclose(post.mean()["loc"], 1000.5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "method", [jd.grid_posterior, jd.laplace_posterior, partial(jd.mcmc_posterior, seed=0)]
+)
+def test_mass_nearer_a_bound_than_floats_can_be(method):
+    with pytest.warns(jd.ConvergenceWarning, match="nearer a bound|lopsided"):
+        assert not method(jd.Bernoulli, [1] * 10, {"p": jd.Beta(0.02, 0.02)}).converged
+
+
 def test_laplace_reports_a_kink():
     with pytest.warns(jd.ConvergenceWarning, match="no smooth peak"):
         post = jd.laplace_posterior(jd.Laplace, [1, 2, 4], {"loc": jd.Normal()}, fixed={"scale": 1})

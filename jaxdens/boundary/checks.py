@@ -56,8 +56,8 @@ def check_shape(value: Any, dim: int) -> tuple[int, ...]:
     return sizes
 
 
-def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = None) -> Array:
-    """``(d, 2)`` ends, from one ``(low, high)`` or one per axis. None takes ``default()``."""
+def bound_pairs(bounds: Any, dim: int) -> list[Any]:
+    """``(low, high)`` for each axis, from one such pair or one per axis. An end may be None."""
 
     def is_sequence(value: Any) -> bool:
         return isinstance(value, list | tuple) or np.ndim(value) > 0
@@ -68,6 +68,12 @@ def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = Non
     pairs = [(None, None) if pair is None else pair for pair in pairs]
     if len(pairs) != dim or not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
         raise ValueError(f"bounds must be (low, high) or {dim} such pairs, not {bounds!r}")
+    return pairs
+
+
+def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = None) -> Array:
+    """`bound_pairs` as ``(d, 2)`` finite ends. None takes ``default()``."""
+    pairs = bound_pairs(bounds, dim)
     if default and any(end is None for pair in pairs for end in pair):
         pairs = [
             [usual if end is None else end for end, usual in zip(*both, strict=True)]

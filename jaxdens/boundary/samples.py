@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
@@ -59,12 +60,33 @@ class Sample(NamedTuple):
     shares: Array  # (n,), summing to one: each row's weight times its count.
     counts: Array  # (n,), or None for one each.
     size: Array  # Kish's effective number of observations.
-    uniform: bool  # Neither weights nor counts were given.
+    weights: Array  # (n,), as they were given, or None.
     layout: Layout
 
+    @property
+    def uniform(self) -> bool:
+        return self.weights is None and self.counts is None
 
-def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
-    """Check data with optional weights and counts. Rows with a masked entry are dropped."""
+    @property
+    def masses(self) -> Array:
+        """Each row's weight times its count, or None for one each."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        return self.weights * self.counts
+
+    def take(self, rows: Array) -> "Sample":
+        points, weights, counts = (
+            a if a is None else a[rows] for a in (self.points, self.weights, self.counts)
+        )
+        shares, size = normalise(points.shape[:1], weights, counts)
+        return Sample(points, shares, counts, size, weights, self.layout)
+
+
+def read_sample(data: Any, weights: Any = None, counts: Any = None, light: bool = False) -> Sample:
+    """Check data with optional weights and counts. Rows with a masked entry are dropped.
+
+    If ``light``, equal shares take no memory.
+    """
     points = as_floats(data, "data")
     if points.ndim not in (1, 2):
         raise ValueError(f"data must have shape (n,) or (n, d), not {points.shape}; reshape it")
@@ -92,8 +114,40 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None) -> Sample:
     flat = points.ndim == 1
     points = points.reshape(len(points), -1)
     layout = Layout(points.shape[1], flat, column_names(data))
-    shares, size = normalise(points.shape[:1], **columns)
-    return Sample(points, shares, columns.get("counts"), size, not columns, layout)
+    if light and not columns:
+        shares, size = np.broadcast_to(1 / len(points), len(points)), np.float64(len(points))
+    else:
+        shares, size = normalise(points.shape[:1], **columns)
+    return Sample(points, shares, columns.get("counts"), size, columns.get("weights"), layout)
+
+
+def read_more(
+    layout: Layout, data: Any, weights: Any, counts: Any, **options: Any
+) -> Sample | None:
+    """Further rows in this layout, or one alone. None if there are none."""
+    rows: Any = layout.align(data, "data")
+    points, shape = layout.read(rows, "data")
+    if np.ma.isMaskedArray(rows):
+        points = np.ma.array(points, mask=np.ma.getmaskarray(rows).reshape(points.shape))
+    if not shape:
+        weights, counts = (a if a is None or np.ndim(a) else [a] for a in (weights, counts))
+    return read_sample(points, weights, counts, **options) if len(points) else None
+
+
+def extent(sample: Sample) -> Array:
+    """``(d, 2)``: the least and greatest values among the rows that have weight."""
+    points, dim = sample.points, sample.layout.dim
+    if is_traced(points, sample.shares):
+        live = True if sample.uniform else sample.shares[:, None] > 0
+        low, high = (jnp.where(live, points, far) for far in (np.inf, -np.inf))
+        return jnp.stack([low.min(axis=0), high.max(axis=0)], axis=1)
+    points = points if sample.uniform or sample.shares.all() else points[sample.shares > 0]
+    cut = len(points) // 512 * 512 * points.flags.c_contiguous
+    if cut:  # NumPy is slow along rows of a few elements, so first fold them into long ones.
+        folded = points[:cut].reshape(-1, 512 * dim)
+        parts = folded.min(axis=0).reshape(-1, dim), folded.max(axis=0).reshape(-1, dim)
+        points = np.concatenate([*parts, points[cut:]])
+    return np.stack([points.min(axis=0), points.max(axis=0)], axis=1).astype(np.float64)
 
 
 def column_names(table: Any) -> tuple[Hashable, ...] | None:

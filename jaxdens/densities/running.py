@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jaxdens.boundary.arrays import describe, fresh, is_jax, on_host, subtract, to_caller, to_jax
 from jaxdens.boundary.checks import check_size
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.samples import Layout, Sample, read_sample
+from jaxdens.boundary.samples import Layout, Sample, read_more, read_sample
 from jaxdens.densities import moments
 from jaxdens.densities.location_scale import Normal
 from jaxdens.densities.multivariate import MultivariateNormal
@@ -58,14 +58,11 @@ class Moments(Pytree):
     @standard_promotion()
     def update(self, data: ArrayLike, *, counts: ArrayLike | None = None) -> Self:
         """The moments of the old rows and these together. A single row may come alone."""
-        rows: Any = self._layout.align(data, "data")
-        points, _ = self._layout.read(rows, "data")
-        if not len(points):
+        sample = read_more(self._layout, data, None, counts)
+        if sample is None:
             return self
-        if np.ma.isMaskedArray(rows):
-            points = np.ma.array(points, mask=np.ma.getmaskarray(rows).reshape(points.shape))
         before, origin, offset, spread = fresh(jax.tree.map(on_host, self._flatten()[0]))
-        added, new_offset, new_spread = _summarise(read_sample(points, None, counts), origin)
+        added, new_offset, new_spread = _summarise(sample, origin)
         count, shift = before + added, new_offset - offset
         old, new = before / count, added / count
         spread = old * spread + new * new_spread + old * new * shift * shift[:, None]

@@ -105,7 +105,7 @@ class Univariate(ProperDensity):
             return formula(x)
         rest = rest + xp.where(xp.isnan(x), np.nan, self._zeros)
         low, high = self._support
-        safe = 0 if self._discrete else 1 if high is None else (low + high) / 2
+        safe = 0 if self._discrete else 1 if low is None or high is None else (low + high) / 2
         return xp.where(inside, formula(xp.where(inside, x, safe)), rest)
 
     def _logpdf(self, points: Array) -> Array:

@@ -61,6 +61,13 @@ def fold(step: Callable[[Any, Array], Any], state: Any, items: Array) -> Any:
     return lax.scan(lambda state, item: (step(state, item), None), state, items)[0]
 
 
+def add_with_carry(total: Array, lost: Array, step: Array) -> tuple[Array, Array]:
+    """Kahan's sum: the new total, and what rounding has dropped from it, for the next step."""
+    step = step + lost
+    new = total + step
+    return new, constant(namespace(new).where(abs(new) < np.inf, step - (new - total), 0))
+
+
 def matmul(left: Array, right: Array) -> Array:
     """A matrix product at full precision, which GPUs and TPUs do not give by default."""
     if namespace(left, right) is jnp:

@@ -38,6 +38,25 @@ def spatial_order(columns: Array, size: int) -> Array:
     return arrange(np.arange(columns.shape[1]), list(range(len(columns))))
 
 
+def rough_order(points: Array) -> Array:
+    """An order of ``(n, d)`` points along a Z curve, which serves a cache and is quick to find."""
+    axes = min(points.shape[1], 8)
+    bits, few = 16 // axes, points[:: len(points) // 4096 + 1]
+    keys, levels = np.zeros(len(points), np.uint16), np.arange(4096)
+    for axis in range(axes):
+        # A table of ranks evens out skewed data.
+        ordered = np.sort(few[:, axis])
+        low, high = ordered[[len(few) // 500, -1 - len(few) // 500]]
+        scale = 4095 / (high - low) if high > low else 0
+        ranks = (
+            ordered.searchsorted(np.linspace(low, high, len(levels))) * 2**bits // (len(few) + 1)
+        )
+        codes = sum((ranks >> bit & 1) << (bit * axes + axis) for bit in range(bits))
+        places = ((points[:, axis].clip(low, high) - low) * scale).astype(np.intp)
+        keys |= np.uint16(codes).take(places, mode="clip")
+    return keys.argsort(kind="stable")
+
+
 class Boxes(NamedTuple):
     """The ``(d, tiles)`` corners of boxes, in bandwidths."""
 

@@ -5,7 +5,7 @@ and 0.12.2; the accelerator's on an H100 with 0.11.2. Its costs of tiles and gri
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -14,6 +14,7 @@ from jaxdens.engine.arrays import Array
 # From this many dimensions, Gaussian exponents come from a matrix product.
 PRODUCT_DIM = 24
 REVERSE_PRODUCT_DIM = 4  # A reverse derivative stores its tiles anyway.
+NEIGHBOUR_PRODUCT_DIM = 6  # There they only shortlist.
 
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
@@ -24,6 +25,7 @@ TENSOR_DIMS = range(5, 129)
 SPATIAL_TILE = 128  # Points that share a bounding box.
 GRID_NODES = 2**24  # In one grid.
 GRID_BLOCK = 64  # The side of the matrices that a convolution multiplies by.
+COMPILED_BINNING = 2**21  # Fewer rows than this do not repay compiling.
 HOST_CHUNK = 2**16  # Points that the host works on while they are in its cache.
 
 # XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
@@ -75,6 +77,7 @@ class Platform(NamedTuple):
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
     tile_ns: float  # The same when the host lists the tiles that matter.
     grid_ns: float  # The time for one unit of the planner's grid costs.
+    host: bool = False  # NumPy and SciPy run on the same processor.
     scalar_log: bool = False  # XLA takes float64 logarithms one at a time.
     fused: bool = False  # Large reductions run as Pallas kernels.
 
@@ -94,6 +97,7 @@ CPU = Platform(
     pair_ns=0.4,
     tile_ns=0.4,
     grid_ns=1.0,
+    host=True,
     scalar_log=jax.__version_info__ < (0, 12),
 )
 ACCELERATOR = Platform(
@@ -222,6 +226,30 @@ def points_together(platform: Platform, points: int, terms: int) -> int:
 def fits_together(platform: Platform, fits: int, terms: int) -> int:
     """How many fits of a batch take their steps side by side. All wait for the slowest."""
     return _even_part(fits, max(1, platform.terms // 4 // terms))
+
+
+def direct_selection(dtype: Any) -> int:
+    """Up to so many times as many values as are wanted go straight to ``top_k``."""
+    return 32 if dtype.itemsize == 4 else 6
+
+
+def neighbour_tile(
+    platform: Platform, queries: int, sources: int, dim: int, count: int
+) -> tuple[int, int, int]:
+    """Queries in a block, sources in a group, and groups in a tile."""
+    group = min(16, 2 ** max(0, round(math.log2(sources / count / (4 + dim / 4)) / 2)))
+    each = sources // group + count * group * dim  # Numbers that a query holds.
+    block = _even_part(queries, max(1, min(platform.queries // 4, platform.totals * 16 // each)))
+    width = _even_part(-(-sources // group), max(16, platform.totals // block // group), 16)
+    return block, group, width
+
+
+def neighbour_method(platform: Platform, queries: int, sources: int, dim: int) -> str:
+    """How to search known points: by SciPy's "tree", by "tiles", or through all "pairs"."""
+    prunable = dim <= math.log2(sources) - 8
+    if platform.host:
+        return "tree" if prunable or queries * sources * dim < 2**27 or queries < 32 else "pairs"
+    return "tiles" if prunable and dim <= 4 and queries * sources > 2**30 else "pairs"
 
 
 def grid_shape(nodes: Array) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from jaxdens.densities.base import Density
 from jaxdens.densities.custom import CustomDensity
 from jaxdens.densities.family import Family, Kind
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, namespace
+from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.curvature import Objective, Part
 from jaxdens.engine.tiling import fold_blocks, split_rows
 from jaxdens.inference.constraints import Interval, Shape, Space
@@ -147,6 +147,19 @@ class Model(Pytree):
         """How far each coordinate may go. Overflow beyond could pass for the support's edge."""
         bounded = self.mark(lambda name: self.case.spaces[name].bounded)
         return np.where(bounded, 0.3 * np.log(np.finfo(self.case.size.dtype).max), np.inf)
+
+    def limits(self, dtype: Any) -> Array:
+        """``(unknowns, 2)``: the `reach`, or less where a value would round onto its bound."""
+        reach, rows = self.with_case(size=np.zeros((), dtype)).reach, []
+        for name, place in self.slices.items():
+            space, ends = self.case.spaces[name], [-reach[place], reach[place]]
+            for side, bound in enumerate(space if isinstance(space, Interval) else ()):
+                if bound is not None:
+                    gap = 4 * np.finfo(dtype).eps * abs(bound) * (1 - 2 * side)
+                    end = space.unconstrain(constant(bound + gap))
+                    ends[side] = namespace(end).fmax(end, -reach[place]).clip(max=reach[place])
+            rows.append(namespace(*ends).stack(ends, axis=1))
+        return constant(namespace(*rows).concatenate(rows))
 
     def unconstrain(self, params: Params) -> Array:
         return jnp.concatenate(

@@ -41,6 +41,8 @@ def read_model(
 ) -> Model:
     """See `fit_mle` and `fit_map`."""
     family, axis = _read_source(source), int(batch)
+    if family is MultivariateNormal and not batch:
+        data = _vector_layout(prior, {}).align(data, "data")
     rows = read_observations(data, weights, counts, batch)
     floats = [leaf.dtype for leaf in jax.tree.leaves(rows.data) if leaf.dtype.kind == "f"]
     rows = rows._replace(data=_read_points(family, rows.data, axis)) if family else rows

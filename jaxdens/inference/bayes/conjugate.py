@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,7 +13,7 @@ from jaxdens.boundary.arrays import fresh, on_host
 from jaxdens.boundary.random import Random
 from jaxdens.densities import Beta, Gamma, MultivariateNormal, Normal, compound
 from jaxdens.densities.univariate import Univariate
-from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, add_with_carry, constant, is_traced, matmul, namespace
 from jaxdens.inference.bayes import stream, summaries
 from jaxdens.inference.bayes.posterior import Posterior, quietly
 from jaxdens.inference.bayes.stream import Batch
@@ -20,19 +21,25 @@ from jaxdens.inference.bayes.summaries import Cloud, Index, Quantiles
 from jaxdens.inference.model import Model, Params
 
 
-def _normal_mean(law: Normal, scale: Array, x: Array, mass: Array) -> Params:
-    xp, n = namespace(x, mass, scale, law.scale), mass.sum()
+class _Sums(NamedTuple):
+    """All that the rows have said. Their values are counted from the first, which keeps digits."""
+
+    count: Array
+    total: Array
+    evidence: Array
+
+
+def _normal_mean(law: Normal, scale: Array, n: Array, mean: Array) -> Params:
+    xp = namespace(mean, scale, law.scale)
     spread = xp.hypot(law.scale, scale / n**0.5)
-    mean = x[0] + matmul(mass, x - x[0]) / n
     gain, rest = (law.scale / spread) ** 2, scale / n**0.5 / spread
     # Stepping from the nearer end keeps the digits, whichever of prior and data is the firmer.
     loc = xp.where(gain < 0.5, law.loc + gain * (mean - law.loc), mean + rest**2 * (law.loc - mean))
     return {"loc": loc, "scale": law.scale * rest}
 
 
-def _mean_vector(law: MultivariateNormal, fixed: Params, x: Array, mass: Array) -> Params:
-    xp, n = namespace(x, mass, fixed["covariance"], law.covariance), mass.sum()
-    noise, mean = fixed["covariance"] / n, x[0] + matmul(mass, x - x[0]) / n
+def _mean_vector(law: MultivariateNormal, fixed: Params, n: Array, mean: Array) -> Params:
+    xp, noise = namespace(mean, fixed["covariance"], law.covariance), fixed["covariance"] / n
     units = xp.diagonal(law.covariance + noise) ** 0.5
     total = (law.covariance + noise) / units / units[:, None]
     gain = (xp.linalg.solve(total, law.covariance / units[:, None]) / units[:, None]).T
@@ -40,8 +47,8 @@ def _mean_vector(law: MultivariateNormal, fixed: Params, x: Array, mass: Array) 
     return {"loc": law.loc + matmul(gain, mean - law.loc), "covariance": matrix / 2 + matrix.T / 2}
 
 
-def _trials(law: Beta, fixed: Params, x: Array, mass: Array) -> Params:
-    return {"a": law.a + matmul(mass, x), "b": law.b + matmul(mass, fixed.get("n", 1) - x)}
+def _trials(law: Beta, fixed: Params, n: Array, mean: Array) -> Params:
+    return {"a": law.a + n * mean, "b": law.b + n * (fixed.get("n", 1) - mean)}
 
 
 def _beta_binomial(law: Beta, fixed: Params) -> compound.BetaBinomial:
@@ -57,7 +64,7 @@ def _widened(law: Normal, scale: Array) -> Array:
 class _Pair(NamedTuple):
     name: str
     law: type
-    learn: Callable[[Any, Params, Array, Array], Params]  # From rows and their masses.
+    learn: Callable[[Any, Params, Array, Array], Params]  # From the rows' count and mean.
     predict: Callable[[Any, Params], Any]
 
 
@@ -65,13 +72,13 @@ _PAIRS: dict[Any, _Pair] = {
     Normal: _Pair(
         "loc",
         Normal,
-        lambda law, fixed, x, mass: _normal_mean(law, fixed["scale"], x, mass),
+        lambda law, fixed, n, mean: _normal_mean(law, fixed["scale"], n, mean),
         lambda law, fixed: Normal(law.loc, _widened(law, fixed["scale"])),
     ),
     families.LogNormal: _Pair(
         "mu",
         Normal,
-        lambda law, fixed, x, mass: _normal_mean(law, fixed["sigma"], namespace(x).log(x), mass),
+        lambda law, fixed, n, mean: _normal_mean(law, fixed["sigma"], n, mean),
         lambda law, fixed: families.LogNormal(law.loc, _widened(law, fixed["sigma"])),
     ),
     MultivariateNormal: _Pair(
@@ -87,19 +94,13 @@ _PAIRS: dict[Any, _Pair] = {
     families.Poisson: _Pair(
         "rate",
         Gamma,
-        lambda law, _, x, mass: {
-            "shape": law.shape + matmul(mass, x),
-            "rate": law.rate + mass.sum(),
-        },
+        lambda law, _, n, mean: {"shape": law.shape + n * mean, "rate": law.rate + n},
         lambda law, _: compound.GammaPoisson(law.shape, law.rate),
     ),
     families.Exponential: _Pair(
         "rate",
         Gamma,
-        lambda law, _, x, mass: {
-            "shape": law.shape + mass.sum(),
-            "rate": law.rate + matmul(mass, x),
-        },
+        lambda law, _, n, mean: {"shape": law.shape + n, "rate": law.rate + n * mean},
         lambda law, _: compound.Lomax(law.shape, law.rate),
     ),
 }
@@ -145,25 +146,27 @@ def conjugate_posterior(
             f"{family.__name__} is conjugate with a {pair.law.__name__} prior on {pair.name} and "
             "every other parameter fixed; for anything else, use grid_posterior"
         )
-    law = jax.tree.map(lambda leaf: on_host(leaf) * np.float64(1), law)
-    posterior = ConjugatePosterior(model, law)
     if getattr(data, "dtype", None) == np.float32:
-        posterior._set(_model=model.replace(form=model.form._replace(dtype=np.dtype(np.float32))))
-    return posterior.update(data, counts=counts)
+        model = model.replace(form=model.form._replace(dtype=np.dtype(np.float32)))
+    return ConjugatePosterior(model).update(data, counts=counts)
 
 
 class ConjugatePosterior(Posterior):
     """See `conjugate_posterior`. Its data and parameters are not standardised."""
 
-    _leaves, _static = ("_model", "_law", "_evidence", "_size"), ("_from_jax",)
+    _leaves, _static = ("_model", "_law", "_origin", "_sums", "_lost"), ("_from_jax",)
     _title = "Conjugate posterior"
     _law: Any
-    _evidence: Array
-    _size: Array
+    _origin: Array
+    _sums: _Sums
+    _lost: _Sums  # What rounding has dropped from them.
 
-    def __init__(self, model: Model, law: Any) -> None:
-        zero = np.zeros(())
-        self._set(_model=model, _law=law, _evidence=zero, _size=zero, _from_jax=False)
+    def __init__(self, model: Model) -> None:
+        priors = jax.tree.map(lambda leaf: on_host(leaf) * np.float64(1), model.priors)
+        (law,), origin = priors.values(), np.zeros(model.case.frame.offset.shape)
+        sums = _Sums(np.zeros(()), origin, np.zeros(()))
+        self._set(_model=model.replace(priors=priors), _law=law, _origin=origin, _from_jax=False)
+        self._set(_sums=sums, _lost=sums)
 
     @property
     def _pair(self) -> _Pair:
@@ -172,25 +175,43 @@ class ConjugatePosterior(Posterior):
     def _updated(self, model: Model, batch: Batch) -> Self:
         if batch.keys() != {"exact"}:
             raise ValueError("censored rows have no conjugate posterior; use grid_posterior")
-        (x, mass), fixed, old = batch["exact"], model.case.fixed, self._law
-        if is_traced(*jax.tree.leaves((x, mass, fixed, old))):
-            x, mass, fixed, old = jax.tree.map(jax.numpy.asarray, fresh((x, mass, fixed, old)))
-        new = old._with(self._pair.learn(old, fixed, x, mass))
+        parts = batch["exact"], model.case.fixed, model.priors[self._pair.name], self._sums
+        xp = jnp if is_traced(*jax.tree.leaves(parts)) else np
+        (x, mass), fixed, prior, sums = jax.tree.map(
+            xp.asarray, parts if xp is np else fresh(parts)
+        )
+        values = xp.log(x) if model.family is families.LogNormal else x
+        origin = xp.where(sums.count > 0, self._origin, constant(values[mass.argmax()]))
+        origin = origin if self._pair.name in ("loc", "mu") else 0 * origin
+        count, count_lost = add_with_carry(sums.count, self._lost.count, mass.sum())
+        total, total_lost = add_with_carry(
+            sums.total, self._lost.total, matmul(mass, values - origin)
+        )
+        law = prior._with(self._pair.learn(prior, fixed, count, origin + total / count))
+        law = jax.tree.map(
+            lambda leaf: leaf + 0 * total.sum(), law
+        )  # Bad traced rows spoil it all.
+        model = model if xp is np else self._model  # A scan needs the same structure back.
+        if isinstance(law, MultivariateNormal):
+            law._set(_layout=model.form.layout)
+
         # Bayes' rule gives the evidence at any value of the parameter.
-        at = new.mean()
-        likelihood = matmul(mass, model.density(fixed | {self._pair.name: at}).logpdf(x))
-        evidence = self._evidence + likelihood + old.logpdf(at) - new.logpdf(at)
-        new = jax.tree.map(lambda leaf: leaf + 0 * x.sum(), new) if is_traced(x) else new
-        return self._with({"_law": new, "_evidence": evidence, "_size": self._size + mass.sum()})
+        at = law.mean()
+        gain = matmul(mass, model.density(fixed | {self._pair.name: at}).logpdf(x))
+        gain += self._law.logpdf(at) - law.logpdf(at)
+        evidence, evidence_lost = add_with_carry(sums.evidence, self._lost.evidence, gain)
+        changes = {"_law": law, "_origin": origin, "_model": model}
+        sums, lost = _Sums(count, total, evidence), _Sums(count_lost, total_lost, evidence_lost)
+        return self._with(changes | {"_sums": sums, "_lost": lost})
 
     def _count(self) -> Array:
-        return self._size
+        return self._sums.count
 
     def _converged(self) -> Array:
-        return abs(self._evidence) < np.inf
+        return abs(self._sums.evidence) < np.inf
 
     def _log_evidence(self) -> Array:
-        return self._evidence
+        return self._sums.evidence
 
     def _elements(self) -> Any:
         """A univariate family with an entry for each element."""
@@ -206,6 +227,7 @@ class ConjugatePosterior(Posterior):
         return self._elements().ppf
 
     def _check_index(self, name: str, shape: Index, index: Index) -> Index:
+        """No index is needed for the whole of a mean vector."""
         return super()._check_index(name, shape, index) if index else index
 
     def _marginal(self, name: str, index: Index) -> Any:

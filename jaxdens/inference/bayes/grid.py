@@ -163,7 +163,21 @@ class GridPosterior(Posterior):
         rough = model.family in (Uniform, Laplace) or (model.unknowns == 1 and not model.family)
         early = model.unknowns == 1 if is_traced(count) else count < 2 * model.unknowns
         size = FINE // 4 if model.family is Uniform else FINE // 32
-        return summaries.mixture(model, self._cloud(size if rough or early else 0))
+        mixture = summaries.mixture(model, self._cloud(size if rough or early else 0))
+        if is_traced(*jax.tree.leaves(self)) or not (early and model.family):
+            return mixture
+        for finer_size in (FINE // 2, 8 * FINE):
+            finer = summaries.mixture(model, self._cloud(finer_size))
+            points = finer.sample(16, seed=0)
+            if np.median(abs(finer.logpdf(points) - mixture.logpdf(points))) < 1e-3:
+                return mixture
+            mixture = finer
+        coarser = summaries.mixture(model, self._cloud(4 * FINE))
+        if not np.median(abs(coarser.logpdf(points) - mixture.logpdf(points))) < 0.05:
+            warn(
+                "one row's density is far narrower than the posterior, so the predictive is ragged"
+            )
+        return mixture
 
     def _sample(self, n: int, random: Random) -> Params:
         z, masses, widths = self._refined(FINE)
@@ -196,13 +210,16 @@ class GridPosterior(Posterior):
         if not isinstance(self._spaces[name], Interval):
             return super()._marginal(name, index)
         k = model.slices[name].start + list(np.ndindex(model.free[name])).index(index)
-        space, frame = summaries.element((self._spaces[name], model.frame(name)), index)
+        allowed = (self._spaces if self._placement else self._model.case.spaces)[name]
+        space, bounds, frame = summaries.element(
+            (self._spaces[name], allowed, model.frame(name)), index
+        )
 
         def build() -> Marginal:
             mean, variance = (part[index] for part in self._moments(name))
             known = frame.restore(mean), variance * frame.factor**2
             return Marginal(
-                *table.lattice.project(table.logs, k), space, frame, model.form.dtype, known
+                *table.lattice.project(table.logs, k), space, bounds, frame, model.form.dtype, known
             )
 
         return self._keep(f"marginal {k}", build)
@@ -251,8 +268,8 @@ class GridPosterior(Posterior):
                 "a grid cannot follow the posterior under a trace, so update outside it"
             )
         else:
-            widen = "the posterior may be improper, so give that parameter a firmer prior"
-            refine = "the posterior is too rough or curved for a grid, so use mcmc_posterior"
+            widen = "it is improper, or nearer a bound than floats can be, so use a firmer prior"
+            refine = "the posterior is improper, or else so rough that it needs mcmc_posterior"
         if cut.max() >= _MOST_CUT:
             j, side = np.unravel_index(cut.argmax(), cut.shape)
             return (

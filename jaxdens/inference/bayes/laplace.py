@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import ArrayLike
 
 from jaxdens.boundary import calls
@@ -21,6 +23,7 @@ from jaxdens.inference.bayes.summaries import Cloud, Index, Quantiles
 from jaxdens.inference.constraints import Interval, Space
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.reports import warn
+from jaxdens.inference.running import run
 
 _MOST_ELSEWHERE = 0.01  # The mass of another peak, relative to the first.
 _Z = np.linspace(-16, 16, 257)
@@ -38,7 +41,7 @@ def laplace_posterior(
     """The normal approximation to a posterior, which is good when the data are many.
 
     A bounded parameter is normal in its log or logit, so no mass falls outside its bounds. A
-    posterior with no smooth peak, or with several, gives a `ConvergenceWarning`. The arguments
+    posterior with no one smooth, bell-shaped peak gives a `ConvergenceWarning`. The arguments
     are `grid_posterior`'s.
 
     Examples
@@ -55,21 +58,23 @@ def laplace_posterior(
 class LaplacePosterior(Posterior):
     """See `laplace_posterior`."""
 
-    _leaves, _static = ("_model", "_history", "_spaces", "_peak", "_alone"), ("_from_jax",)
+    _leaves, _static = ("_model", "_history", "_spaces", "_peak", "_fits"), ("_from_jax",)
     _title = "Laplace posterior"
     _history: History
     _spaces: dict[str, Space]
     _peak: Peaks
-    _alone: Array
+    _fits: Array
 
     def __init__(self, model: Model, history: History, from_jax: bool, hint: Any = None) -> None:
         whole = matching.confine(stream.with_history(model, history))
         peaks = find_peaks(whole, hint)
         alone = peaks.log_mass[1] < peaks.log_mass[0] + np.log(_MOST_ELSEWHERE)
         self._set(_model=model, _history=history, _spaces=whole.case.spaces, _from_jax=from_jax)
-        self._set(_peak=calls.take(peaks, 0), _alone=alone)
-        if not is_traced(alone) and not self._converged():
-            fault = "several peaks" if self._peak.regular else "no smooth peak"
+        peak = calls.take(peaks, 0)
+        self._set(_peak=peak, _fits=alone & run(_is_bell_shaped, whole, peak))
+        if not is_traced(self._fits) and not self._converged():
+            fault = "a very lopsided peak" if alone else "several peaks"
+            fault = fault if peak.regular else "no smooth peak"
             warn(f"the posterior has {fault}, so no normal law fits it; use a grid or MCMC")
 
     @property
@@ -84,7 +89,7 @@ class LaplacePosterior(Posterior):
         return stream.count(*self._history)
 
     def _converged(self) -> Array:
-        return self._peak.regular & self._alone
+        return self._peak.regular & self._fits
 
     def _log_evidence(self) -> Array:
         return self._peak.log_mass
@@ -131,4 +136,12 @@ class LaplacePosterior(Posterior):
             return Normal(self._give(frame.restore(centre)), self._give(width * frame.factor))
         known = frame.restore(mean), variance * frame.factor**2
         density = namespace(centre).exp(-(_Z**2) / 2)
-        return Marginal(centre + width * _Z, density, space, frame, model.form.dtype, known)
+        return Marginal(centre + width * _Z, density, space, space, frame, model.form.dtype, known)
+
+
+def _is_bell_shaped(model: Model, peak: Peaks) -> Array:
+    """Whether the log density falls by anything like two, two standard deviations out."""
+    steps = 2 * jnp.concatenate([0 * peak.u[None], peak.root.T, -peak.root.T])
+    heights = lax.map(model.log_posterior, peak.u + steps, batch_size=model.together(16))
+    falls = heights[0] - heights[1:]
+    return ((falls > 0.25) & (falls < 16)).all()

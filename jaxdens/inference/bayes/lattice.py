@@ -99,7 +99,7 @@ class Lattice(NamedTuple):
             z = subdivide(axis.nodes, shares).ravel()
             widths = xp.repeat(xp.diff(axis.nodes), copies) / copies
             return z[:, None], _exp(self.resample(logs, [z])) * widths, widths[:, None]
-        copies, cells = min(copies, 64), [xp.diff(axis.nodes) for axis in self.axes]
+        cells = [xp.diff(axis.nodes) for axis in self.axes]
         volumes, widths = _outer(cells).ravel(), _mesh(cells) / copies
         shifts = (np.arange(copies)[:, None] * _GENERATOR[: logs.ndim] % copies + 0.5) / copies
 

@@ -24,6 +24,7 @@ class Marginal(Univariate):
     """The law of ``frame.restore(space.place(u))``, where the density of ``u`` is tabulated.
 
     Its tails and quantiles come from a far finer table, on each piece of which it is exponential.
+    Past an end where it has died away, the log density goes on as a parabola.
     """
 
     _leaves = "_coarse", "_fine", "_masses", "_space", "_frame", "_limits", "_known"
@@ -38,8 +39,16 @@ class Marginal(Univariate):
     _precision: np.dtype[Any]
 
     def __init__(
-        self, nodes: Array, density: Array, space: Interval, frame: Frame, dtype: Any, known: Any
+        self,
+        nodes: Array,
+        density: Array,
+        space: Interval,
+        bounds: Interval,
+        frame: Frame,
+        dtype: Any,
+        known: Any,
     ) -> None:
+        """``bounds`` are the standardised parameter's."""
         xp = namespace(nodes, density)
         if xp is np and (density > 0).any():  # A wide grid may be empty for most of its length.
             first, last = np.flatnonzero(density > 0)[[0, -1]]
@@ -54,13 +63,7 @@ class Marginal(Univariate):
         below, above = (xp.cumsum(xp.append(0 * pieces[0], pieces[::s]))[::s] for s in (1, -1))
         self._set(_coarse=(nodes, logs), _fine=(fine, values), _space=space, _frame=frame)
         self._set(_masses=(below, above, below[-1]), _known=known, _precision=np.dtype(dtype))
-        # A table that all but reaches a bound stands for the rest of the way.
-        centre, limits = self._quantile(xp.asarray(0.5, nodes.dtype)), []
-        for node, bound in zip((nodes[0], nodes[-1]), space, strict=True):
-            end = self._place(node)
-            bound = end if bound is None else frame.restore(bound)
-            limits.append(xp.where(abs(end - bound) < 1e-5 * abs(centre - bound), bound, end))
-        self._set(_limits=tuple(limits))
+        self._set(_limits=tuple(None if end is None else frame.restore(end) for end in bounds))
 
     @classmethod
     def of_draws(cls, draws: Array, bounds: Interval, frame: Frame, dtype: Any) -> "Marginal":
@@ -74,7 +77,9 @@ class Marginal(Univariate):
         inner = centre + 32 * width * unstretch(xp.linspace(*ends, 1025)[1:-1])
         nodes = xp.concatenate([low[None], inner, high[None]])
         images = [nodes] + [2 * bound - nodes for bound in bounds if bound is not None]
-        return cls(nodes, kde.pdf(xp.stack(images)).sum(axis=0), Interval(), frame, dtype, None)
+        return cls(
+            nodes, kde.pdf(xp.stack(images)).sum(axis=0), Interval(), bounds, frame, dtype, None
+        )
 
     def __repr__(self) -> str:
         if not hasattr(self._masses[2], "shape") or self._batched:
@@ -96,23 +101,24 @@ class Marginal(Univariate):
     def _place(self, u: Array) -> Array:
         return self._frame.restore(self._space.place(u))
 
-    def _locate(self, x: Array) -> Array:
-        xp, nodes = namespace(x), self._coarse[0]
-        x = (
-            xp.clip(self._frame.standardise(x), *self._space)
-            if self._space.bounded
-            else self._frame.standardise(x)
-        )
-        return xp.clip(self._space.locate(x), nodes[0], nodes[-1])
+    def _locate(self, x: Array) -> tuple[Array, Array]:
+        """The nearest coordinate within the table, and how far the true one is past it."""
+        xp, nodes, x = namespace(x), self._coarse[0], self._frame.standardise(x)
+        u = self._space.locate(xp.clip(x, *self._space) if self._space.bounded else x)
+        near = xp.clip(u, nodes[0], nodes[-1])
+        return near, xp.where(xp.isinf(u), 5 * xp.sign(u), u - near)
 
     def _log_density(self, x: Array) -> Array:
-        u = self._locate(x)
-        logs = interpolate_logs(*self._coarse, u.ravel(), _ORDER).reshape(u.shape)
-        log_total = namespace(x).log(self._masses[2]) + namespace(x).log(self._frame.factor)
-        return logs - self._space.log_slope(u) - log_total
+        xp, (u, past), (nodes, logs) = namespace(x), self._locate(x), self._coarse
+        values = interpolate_logs(nodes, logs, u.ravel(), _ORDER).reshape(u.shape)
+        for side in (1, -1):
+            step = _fall(nodes[::side][:3] * -side, logs[::side][:3], abs(past))
+            values = values + xp.where(past * side < 0, step, 0)
+        log_total = xp.log(self._masses[2]) + xp.log(self._frame.factor)
+        return values - self._space.log_slope(u + past) - log_total
 
     def _log_tail(self, x: Array, upper: bool) -> Array:
-        (nodes, logs), u = self._fine, self._locate(x)
+        (nodes, logs), (u, _) = self._fine, self._locate(x)
         cell = find_cell(nodes, u)
         here = logs[cell] + (logs[cell + 1] - logs[cell]) * (u - nodes[cell]) / (
             nodes[cell + 1] - nodes[cell]
@@ -146,6 +152,15 @@ class Marginal(Univariate):
         )
         mean = (shares * values).sum()
         return mean, (shares * (values - mean) ** 2).sum()
+
+
+def _fall(nodes: Array, logs: Array, distance: Array) -> Array:
+    """The change in the log density past the first and greatest of three nodes."""
+    xp, faded = namespace(nodes, logs), (logs[0] < -12) & (logs > -np.inf).all()
+    slopes = xp.diff(xp.where(faded, logs, 0)) / xp.diff(nodes)
+    bend = xp.minimum((slopes[0] - slopes[-1]) / (nodes[0] - nodes[-1]), 0)
+    slope = slopes[0] + bend * (nodes[0] - nodes[1])
+    return xp.where(slope < 0, distance * (slope + bend * distance), -np.inf)
 
 
 def _piece(left: Array, right: Array) -> Array:

@@ -155,6 +155,8 @@ class MCMCPosterior(Posterior):
             rhat[name], ess[name] = (a.reshape(values.shape[1:]) for a in diagnose(columns))
         # An accept test needs the log posterior to within a small fraction of one.
         precise = (self._count() * np.finfo(u.dtype).eps < 0.01) & xp.isfinite(u).all()
+        low, high = self._chart.limits(u.dtype).T
+        precise &= ((u < low + 3) | (u > high - 3)).mean(axis=(0, 1)).max() < 0.002
         self._set(_checks=(rhat, ess, diverged, precise))
         if not is_traced(u) and not self._converged():
             warn(self._fault())
@@ -204,7 +206,7 @@ class MCMCPosterior(Posterior):
         return good
 
     def _fault(self) -> str:
-        rhat, ess, diverged, _ = self._checks
+        rhat, ess, diverged, precise = self._checks
         if not np.isfinite(self._u).all():
             return "some draws are not finite; check that each conditional stays within its bounds"
         for name in (name for name in self._model.free if not self._mixed(name)):
@@ -212,6 +214,8 @@ class MCMCPosterior(Posterior):
                 f"the chains have not mixed in {name} (R-hat {rhat[name].max():.2f}, effective "
                 f"size {ess[name].min():.0f}); draw more, try another sampler, or reparametrise"
             )
+        if not precise:
+            return "the posterior is improper, or nearer a bound than floats can be; firm the prior"
         return f"{diverged} steps diverged, so part of the posterior is missed; reparametrise"
 
     def _centre(self) -> Params:

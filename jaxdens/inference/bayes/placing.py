@@ -64,7 +64,7 @@ class _Design(NamedTuple):
         xp, sides = namespace(*self[2:]), np.array([-1, 1])
         ends = self.centres[..., None] * sides + self.widths[..., None] * reach
         ends = xp.where(self.live[:, None, None] > 0, ends, -np.inf).max(axis=0)
-        limits = 0.999 * model.reach[:, None] - self.origin[:, None] * sides
+        limits = (0.999 * model.limits(ends.dtype) - self.origin[:, None]) * sides
         return xp.minimum(ends, limits) * sides
 
     def level(self, j: int, z: Array) -> Array:
@@ -93,7 +93,7 @@ def place(model: Model, batch: Batch, peaks: Peaks, size: Array) -> Table:
     live = (peaks.log_mass > peaks.log_mass[0] - 25 - 0.05 * size) | (np.arange(len(peaks.u)) == 0)
     if is_traced(live):
         design = _Design.of(peaks.u, peaks.root, live * 1.0)
-        spans = design.spans(model.with_case(size=peaks.u[0, 0]), plan.traced_span)
+        spans = design.spans(model, plan.traced_span)
         return _tabulate(model, batch, design, spans, [plan.traced_nodes] * model.unknowns)
 
     design = _Design.of(peaks.u[live], peaks.root[live], np.ones(live.sum()))

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.samples import column_names
 from jaxdens.engine.arrays import Array, is_traced, namespace, repeat_last
 from jaxdens.inference import reading
 from jaxdens.inference.model import Model, Rows
@@ -41,8 +42,14 @@ def open_model(source: Any, data: Any, prior: Any, **options: Any) -> tuple[Mode
 
 def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | None]:
     """Further rows, or one alone, and the model with what they teach it of a row's form."""
-    if _is_empty(data):
+    counts = options.get("counts")
+    if _is_empty(data) or not (
+        counts is None or is_traced(*jax.tree.leaves(counts)) or np.any(counts)
+    ):
         return model, None
+    function = model.functions.get("logpdf")
+    if function and isinstance(function.examples[1], dict) and hasattr(data, "loc"):
+        data = {name: data[name] for name in function.examples[1]}
     layout, known = model.form.layout, _row_shapes(model)
     data = layout.align(data, "data") if layout else data
     leaves, tree = _arrays(data)
@@ -59,7 +66,11 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
         )
     groups, size = reading.read_more(model, data, **options)
     batch = _unpadded(groups, size)
-    if not (model.family or model.functions.get("logpdf")):
+    if model.family and layout and not (layout.flat or layout.columns):
+        model = model.replace(
+            form=model.form._replace(layout=layout._replace(columns=column_names(data)))
+        )
+    if not (model.family or function):
         form = model.form._replace(layout=reading.layout_of(data, batch["exact"][0], 0))
         model = _without_rows(stage(model.replace(form=form).with_case(groups=groups)))
     return model, batch

@@ -11,7 +11,7 @@ from jax import lax
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, is_traced, namespace, pad_rows, repeat_last
+from jaxdens.engine.arrays import Array, add_with_carry, is_traced, namespace, pad_rows, repeat_last
 from jaxdens.engine.likelihood import sum_over_rows
 from jaxdens.engine.tiling import Used
 from jaxdens.inference.bayes.lattice import Lattice
@@ -49,10 +49,9 @@ class Table(NamedTuple):
             return table._replace(logs=self.logs + terms)._normalised()
         table = jax.tree.map(partial(jnp.asarray, dtype=terms.dtype), fresh(table))
         top = lax.stop_gradient((table.logs + terms).max())
-        step = terms - top + table.lost
-        logs, lost = table.logs + step, table.lost
-        if logs.dtype != np.float64:  # A compensated sum keeps a long run from drifting.
-            lost = lax.stop_gradient(jnp.where(logs > -np.inf, step - (logs - table.logs), 0))
+        logs, lost = table.logs + (terms - top), table.lost
+        if logs.dtype != np.float64:  # A long run would drift.
+            logs, lost = add_with_carry(table.logs, lost, terms - top)
         return table._replace(logs=logs, lost=lost, log_peak=table.log_peak + top)
 
     def _normalised(self) -> "Table":

@@ -1,0 +1,224 @@
+"""The histogram as a density."""
+
+import math
+from functools import partial, reduce
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxdens.boundary import calls
+from jaxdens.boundary.arrays import check_dtype, fresh, is_jax, to_caller, to_jax
+from jaxdens.boundary.chunks import add_chunks, map_chunks
+from jaxdens.boundary.samples import Sample, extent, read_more, read_sample
+from jaxdens.densities import bins as rules
+from jaxdens.densities.cells import CellDensity, Cells
+from jaxdens.engine import plans
+from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
+from jaxdens.engine.binning import cell_of, tally
+
+_cell_of = jax.jit(cell_of, static_argnums=2, compiler_options=plans.COMPILER_OPTIONS)
+
+
+class Histogram(CellDensity):
+    """``p(x) = count / (N volume)`` for the cell that holds x, and zero outside the edges.
+
+    As in NumPy, a bin holds its low edge, and the last bin its high edge too.
+
+    Parameters
+    ----------
+    data : (n,) or (n, d) array
+    bins : str, int or array, or a list with one for each axis
+        A number of bins, their edges, or one of NumPy's rules: ``"auto"``, ``"fd"``, ``"doane"``,
+        ``"scott"``, ``"stone"``, ``"rice"``, ``"sturges"`` or ``"sqrt"``.
+    range : ``(low, high)`` or one pair per axis, optional
+        An end that is ``None`` is the data's. Rows beyond the edges are counted in `outside`,
+        and not in N.
+    weights, counts : (n,) array, optional
+        Each row adds its weight times its count.
+    dtype : {"float32", "float64"}, optional
+        Of densities and samples.
+
+    Examples
+    --------
+    >>> histogram = Histogram([0.5, 1.0, 1.5, 2.0], bins=[0, 1, 2])
+    >>> histogram.counts, histogram.update([0.2, 0.3]).pdf([0.5, 3.0])
+    (array([1, 3]), array([0.5, 0. ]))
+    """
+
+    _leaves = ("_edges", "_totals")
+    _static = ("_layout", "_precision", "_even", "_free")
+    _edges: tuple[Array, ...]
+    _totals: Array  # Of each cell in turn, and then of the outside.
+    _precision: np.dtype[Any]
+    _even: tuple[bool, ...]
+    _free: tuple[tuple[bool, bool], ...]  # The ends that may grow.
+
+    @standard_promotion()
+    def __init__(
+        self,
+        data: ArrayLike,
+        bins: Any = "auto",
+        *,
+        range: Any = None,
+        weights: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        sample = read_sample(data, weights, counts, light=True)
+        whole = not is_traced(sample.points) and np.asarray(data[:1]).dtype.kind in "biu"  # type: ignore[index]
+        edges, even, free = rules.choose_edges(sample, bins, range, whole)
+        precision = sample.points.dtype if dtype is None else check_dtype(dtype)
+        self._set(_layout=sample.layout, _precision=precision, _even=even, _free=free, _edges=edges)
+        self._set(_totals=self._tally(sample))
+        if isinstance(data, jax.Array):
+            self._set(_edges=to_jax(edges), _totals=to_jax(self._totals))
+
+    @property
+    def edges(self) -> tuple[Array, ...]:
+        """One array for each axis."""
+        return tuple(to_caller(edges, edges.dtype, is_jax(self)) for edges in self._edges)
+
+    @property
+    def counts(self) -> Array:
+        """Each cell's total: integers, unless there are weights."""
+        totals = self._totals[..., :-1].reshape(*self._totals.shape[:-1], *self._shape)
+        return to_caller(totals, totals.dtype, is_jax(self))
+
+    @property
+    def outside(self) -> Array:
+        """The total of the rows that lie in no cell."""
+        return self._totals[..., -1][()]
+
+    @standard_promotion()
+    def update(
+        self, data: ArrayLike, *, weights: ArrayLike | None = None, counts: ArrayLike | None = None
+    ) -> Self:
+        """The histogram of the old rows and these together. A single row may come alone.
+
+        An end that came from the data grows by whole bins to hold new rows, except under a trace.
+        """
+        sample, host = read_more(self._layout, data, weights, counts, light=True), self._host
+        if sample is None:
+            return self
+        if not is_traced(sample.points, sample.shares, *jax.tree.leaves(host)):
+            host = host._grown(sample)
+        updated = host._with({"_totals": fresh(host._totals) + host._tally(sample)})
+        return to_jax(updated) if is_jax(self) else updated
+
+    def __repr__(self) -> str:
+        known = hasattr(self._edges[0], "shape")
+        return f"Histogram(bins={self._shape})" if known else "Histogram()"
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._precision
+
+    @property
+    def _batched(self) -> bool:
+        return bool(self._totals.ndim > 1)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(edges.shape[-1] - 1 for edges in self._edges)
+
+    @property
+    def _support(self) -> tuple[Array, Array]:
+        ends = namespace(*self._edges).stack([edges[np.array([0, -1])] for edges in self._edges])
+        return tuple(self._layout.write(ends.T) if self.dim > 1 else ends[0])
+
+    @property
+    def _total(self) -> Array:
+        total = self._totals[:-1].sum()
+        if not is_traced(total) and not total:
+            raise ValueError("no row lies within the edges, so there is no density; widen them")
+        return total
+
+    @property
+    def _cells(self) -> Cells:
+        return Cells(self._edges, (self._totals[:-1] / self._total).reshape(self._shape))
+
+    def _logpdf(self, points: Array) -> Array:
+        traced, total = is_traced(points, *jax.tree.leaves(self)), self._total
+        xp = jnp if traced else np
+        edges, totals = jax.tree.map(
+            xp.asarray,
+            fresh((self._edges, self._totals)) if traced else (self._edges, self._totals),
+        )
+
+        def evaluate(points: Array) -> Array:
+            cells = cell_of(edges, points, self._even)
+            live = (cells < len(totals) - 1) & (totals[cells] != 0)
+            values = xp.log(xp.where(live, totals[cells] / total, 1))
+            for own in reversed(edges):
+                cells, place = xp.divmod(cells, len(own) - 1)
+                values -= xp.log(own[place + 1] - own[place])
+            unknown = reduce(xp.logical_or, xp.isnan(points).T) | ~(total > 0)
+            return xp.where(unknown, np.nan, xp.where(live, values, -np.inf))
+
+        with np.errstate(all="ignore"):
+            return map_chunks(evaluate, points, len(points) if traced else plans.HOST_CHUNK, traced)
+
+    def _tally(self, sample: Sample) -> Array:
+        points, masses, size = sample.points, sample.masses, math.prod(self._shape) + 1
+        traced = is_traced(points, masses, *self._edges)
+        if traced and sample.weights is None and masses is not None:
+            masses = masses.astype(int)
+        locate, length = partial(cell_of, fresh(self._edges), even=self._even), plans.HOST_CHUNK
+        if not traced and len(points) >= plans.COMPILED_BINNING:
+            locate, length = self._compiled_locator(), plans.COMPILED_BINNING // 4
+
+        def part(rows: tuple[Array, Array]) -> Array:
+            return tally(map_chunks(locate, rows[0], length, traced), rows[1], size)
+
+        # Each part fills a whole table, so it must have rows enough to repay that.
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals = add_chunks(part, (points, masses), max(length, 2 * size), traced)
+        if not traced:
+            return totals if sample.weights is not None else totals.astype(np.int64, copy=False)
+        # Integers cannot be NaN, but with no rows at all the density is.
+        return totals * (jnp.isfinite(points).all() & (sample.size > 0))
+
+    def _compiled_locator(self) -> Any:
+        edges, length = calls.to_device(self._edges), plans.COMPILED_BINNING // 4
+
+        def locate(points: Array) -> Array:
+            if len(points) < length:
+                return cell_of(self._edges, points, self._even)
+            with calls.host_scope():
+                return np.asarray(_cell_of(edges, points, self._even))
+
+        return locate
+
+    def _grown(self, sample: Sample) -> Self:
+        if not np.any(self._free):
+            return self
+        added, widths = [], [(edges[-1] - edges[0]) / (len(edges) - 1) for edges in self._edges]
+        for edges, (low, high), free, width in zip(
+            self._edges, extent(sample), self._free, widths, strict=True
+        ):
+            gaps = edges[0] - low, high - edges[-1]
+            # The margin makes sure that rounding leaves no row outside.
+            added.append(
+                [
+                    int(min(gap / width + 1.001, 1e30)) if own and gap > 0 else 0
+                    for gap, own in zip(gaps, free, strict=True)
+                ]
+            )
+        if not np.any(added):
+            return self
+        rules.check_cells([bins + sum(more) for bins, more in zip(self._shape, added, strict=True)])
+        grown = []
+        for edges, (before, after), width in zip(self._edges, added, widths, strict=True):
+            # The old last bin holds its high edge, so the next starts just beyond that.
+            last = np.nextafter(edges[-1], np.inf) if after else edges[-1]
+            below, above = (
+                edges[0] - width * np.arange(before, 0, -1),
+                last + width * np.arange(after + 1),
+            )
+            grown.append(np.concatenate([below, edges[:-1], above]))
+        totals = np.append(np.pad(self._totals[:-1].reshape(self._shape), added), self._totals[-1])
+        even = tuple(map(rules.is_even, grown))
+        return self._with({"_edges": tuple(grown), "_totals": totals, "_even": even})

@@ -1,0 +1,250 @@
+"""The kN-nearest-neighbour density."""
+
+import math
+from functools import cached_property, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from jaxdens.boundary.arrays import check_dtype, fresh, subtract, to_jax
+from jaxdens.boundary.checks import check_choice, check_size
+from jaxdens.boundary.samples import Sample, choose_origin, read_sample
+from jaxdens.densities import moments
+from jaxdens.densities.balls import BallFinder, Balls, Points, traced_balls
+from jaxdens.densities.bandwidth import SingularDataError, covariance_root
+from jaxdens.densities.base import Density
+from jaxdens.engine import roots
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, standard_promotion
+from jaxdens.engine.neighbours import POWERS, typical_size
+from jaxdens.engine.special import special
+
+_POWERS = POWERS | {"mahalanobis": 2}
+_trace = jax.jit(traced_balls, static_argnums=(2, 4))
+
+
+class KNNDensity(Density):
+    """``p(x) = k / (N V)``, where ``V`` is the volume of the least ball at x with k observations.
+
+    Where ties give that ball no size, it grows to the nearest other point, and k becomes the number
+    of observations in it. The estimate has infinite mass, so it has no sampler, moments or cdf.
+
+    Parameters
+    ----------
+    data : (n,) or (n, d) array
+    k : int, optional
+        The default is ``round(sqrt(N))``.
+    metric : {"euclidean", "mahalanobis", "manhattan", "chebyshev"}
+        Mahalanobis distances use the data's covariance, and so do not depend on units.
+    weights : (n,) array, optional
+        ``k / N`` becomes the share of the weight that the k neighbours have.
+    counts : (n,) array, optional
+        How often each row occurred.
+    dtype : {"float32", "float64"}, optional
+        Of results. Outside a trace, distances are always exact in float64.
+
+    Examples
+    --------
+    >>> knn = KNNDensity([0.0, 1.0, 3.0, 7.0, 12.0], k=2)
+    >>> print(knn.kth_distance(6.0), f"{knn.pdf(6.0):.4f}")
+    3.0 0.0667
+    """
+
+    _leaves = ("_points", "_origin", "_root", "_count")
+    _static = ("_layout", "_precision", "k", "metric")
+    _points: Points  # Less the origin, and divided by the root.
+    _origin: Array
+    _root: Array  # A power of two, or the covariance's factor.
+    _count: Array
+    _precision: np.dtype[Any]
+    k: int
+    metric: str
+
+    @standard_promotion()
+    def __init__(
+        self,
+        data: ArrayLike,
+        k: int | None = None,
+        *,
+        metric: str = "euclidean",
+        weights: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        sample = read_sample(data, weights, counts, light=True)
+        points, repeats = sample.points, sample.counts
+        if sample.weights is not None:
+            repeats = (sample.weights > 0) * (1.0 if repeats is None else repeats)
+        count = np.float64(len(points)) if repeats is None else repeats.sum()
+        self._set(
+            _layout=sample.layout,
+            _precision=points.dtype if dtype is None else check_dtype(dtype),
+            k=_read_k(k, count),
+            metric=check_choice(metric, "metric", _POWERS),
+        )
+        points = points if is_traced(points) else points.astype(np.float64, copy=False)
+        root = _covariance_root(sample) if metric == "mahalanobis" else typical_size(points)
+        if is_traced(points, sample.shares):
+            valid = jnp.isfinite(points).all() & (sample.size > 0) & (count >= self.k)
+            root = root * jnp.where(valid, 1, np.nan)
+        origin = choose_origin(sample._replace(points=points), roots.axis_units(root), points.dtype)
+        self._set(_origin=origin, _root=root)
+        shares = None if sample.weights is None else sample.shares
+        leaves = Points(self._place(points), repeats, shares), origin, root, count
+        leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
+        self._set(**dict(zip(self._leaves, leaves, strict=True)))
+
+    def kth_distance(self, x: ArrayLike) -> Array:
+        """The distance from each point to its k-th neighbour, which ties may make zero."""
+        return self._evaluate(KNNDensity._kth_distance, x)
+
+    def loo_logpdf(self) -> Array:
+        """The log density at each row, from the other observations, with shape ``(n,)``."""
+        return self._compute(lambda host: host._leave_out()[0])
+
+    def entropy(self) -> Array:
+        """Kozachenko and Leonenko's estimate of the entropy in nats. A small k has least bias.
+
+        Examples
+        --------
+        >>> x = np.random.default_rng(0).normal(size=20_000)
+        >>> print(f"{KNNDensity(x, k=4).entropy():.1f}")  # log(2 pi e) / 2
+        1.4
+        """
+        return self._compute(KNNDensity._entropy)
+
+    def __repr__(self) -> str:
+        rows = getattr(self._points.rows, "shape", ("?", "?"))[-2]
+        return f"KNNDensity(n={rows}, dim={self.dim}, k={self.k}, metric={self.metric!r})"
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._precision
+
+    @property
+    def _batched(self) -> bool:
+        return bool(self._points.rows.ndim > 2)
+
+    @cached_property
+    def _finder(self) -> BallFinder:
+        return BallFinder(jax.tree.map(_wide, self._points), _POWERS[self.metric])
+
+    def _place(self, points: Array) -> Array:
+        offsets = (
+            subtract(points, self._origin)
+            if is_traced(points, self._origin)
+            else points - self._origin
+        )
+        if self._root.ndim:
+            return matmul(offsets, roots.whitening(self._root, self.dim))
+        offsets /= self._root
+        return offsets
+
+    def _balls(self, placed: Array, k: int) -> Balls:
+        xp, eps = namespace(placed, self._root), np.finfo(np.float64).eps
+        # The rounding of the coordinates, or of whitening them, blurs a distance of zero.
+        if self._root.ndim:
+            undo, own = abs(roots.whitening(self._root, self.dim)), np.finfo(placed.dtype).eps
+            sizes = matmul(matmul(abs(placed), abs(self._root.T)), undo)
+            blur = (4 * self.dim * own * sizes + eps * matmul(abs(self._origin), undo)).max(axis=1)
+        else:
+            blur = eps * (_longest(placed) + abs(self._origin).max() / self._root)
+        if not is_traced(placed, *jax.tree.leaves(self)):
+            return self._finder(_wide(placed), k, blur)
+        dtype = jnp.result_type(placed, self._points.rows)
+        arrays = jax.tree.map(lambda a: jnp.asarray(a, dtype), fresh((self._points, placed, blur)))
+        return _trace(*arrays[:2], k, constant(xp.asarray(arrays[2])), _POWERS[self.metric])
+
+    def _at(self, points: Array) -> tuple[Balls, Array]:
+        """The balls, and what to add to a distance: infinity or NaN for a point that is so."""
+        xp, finite = namespace(points), namespace(points).isfinite(points)
+        if xp is np and finite.all():
+            return self._balls(self._place(_wide(points)), self.k), 0
+        excess = xp.where(finite, 0, abs(constant(points))).sum(axis=1)
+        return self._balls(self._place(xp.where(finite, _wide(points), 0)), self.k), excess
+
+    def _kth_distance(self, points: Array) -> Array:
+        if not len(points):
+            return np.zeros(0)
+        balls, excess = self._at(points)
+        return (
+            balls.distance * (1 + 0 * self._root.sum() if self._root.ndim else self._root) + excess
+        )
+
+    def _logpdf(self, points: Array) -> Array:
+        if not len(points):
+            return np.zeros(0)
+        balls, excess = self._at(points)
+        share = balls.count / self._count if balls.share is None else balls.share
+        return self._log_density(share, balls.radius) - excess
+
+    def _log_density(self, share: Array, radius: Array) -> Array:
+        xp, dim, power = namespace(share, radius), self.dim, _POWERS[self.metric]
+        log_ball = dim * math.log(2 * math.gamma(1 + 1 / power)) - math.lgamma(1 + dim / power)
+        with np.errstate(divide="ignore"):
+            return (
+                xp.log(share)
+                - dim * xp.log(radius)
+                - (log_ball + roots.log_volume(self._root, dim))
+            )
+
+    def _leave_out(self) -> tuple[Array, Array]:
+        """Each row's log density, and the number of neighbours that it rests on."""
+        (rows, counts, shares), total = self._points, self._count
+        if not is_traced(total) and total <= self.k:
+            raise ValueError(f"leaving one out needs over k = {self.k} observations; lower k")
+        # A row is its own nearest neighbour, unless it has no weight.
+        balls, own = self._balls(rows, self.k + 1), 1 if counts is None else 1.0 * (counts > 0)
+        xp = namespace(balls.radius)
+        if counts is not None and (is_traced(counts) or not counts.all()):
+            balls = jax.tree.map(lambda a, b: xp.where(own, a, b), balls, self._balls(rows, self.k))
+        count = balls.count - own
+        if shares is None:
+            share = count / (total - own)
+        else:
+            left = shares / xp.maximum(counts, 1)
+            share = (balls.share - left) / (moments.sum_of_others(shares) + shares - left)
+        return self._log_density(share, balls.radius) + xp.where(total > self.k, 0, np.nan), count
+
+    def _entropy(self) -> Array:
+        (_, counts, shares), total, (values, count) = self._points, self._count, self._leave_out()
+        xp, digamma = namespace(values), special(values).digamma
+        terms = xp.log(count / (total - 1)) - digamma(count) + digamma(total) - values
+        if counts is None:
+            return terms.mean()
+        shares = counts / total if shares is None else shares
+        return (shares * xp.where(shares > 0, terms, 0)).sum()
+
+
+def _wide(array: Array) -> Array:
+    return array if is_traced(array) else array.astype(np.float64, copy=False)
+
+
+def _longest(points: Array) -> Array:
+    """Each row's largest size. NumPy is slow along rows of a few elements."""
+    sizes = abs(points)
+    return reduce(namespace(sizes).maximum, sizes.T) if sizes.shape[1] < 8 else sizes.max(axis=1)
+
+
+def _read_k(k: int | None, count: Array) -> int:
+    if k is None:
+        if is_traced(count):
+            raise TypeError("the default k depends on traced weights or counts; pass k")
+        return round(math.sqrt(count))
+    k = check_size(k, "k")
+    if k < 1 or (not is_traced(count) and k > count):
+        most = "" if is_traced(count) else f", {count:,.0f}"
+        raise ValueError(f"k must be from 1 to the number of observations{most}, not {k}")
+    return k
+
+
+def _covariance_root(sample: Sample) -> Array:
+    try:
+        return covariance_root(sample._replace(shares=sample.shares + 0))
+    except SingularDataError as error:
+        raise SingularDataError(
+            "the Mahalanobis metric needs data that vary in every direction, but their covariance "
+            "is singular; drop constant or redundant columns, or pass another metric"
+        ) from error
