@@ -9,10 +9,27 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import accelerator, cells, exact_kde, fits, linear_kde, neighbours, posteriors, samplers
+from benchmarks import (
+    accelerator,
+    cells,
+    exact_kde,
+    fits,
+    linear_kde,
+    neighbours,
+    posteriors,
+    samplers,
+)
 from benchmarks.harness import describe_device, in_new_process, run
 
-CASES = [*exact_kde.CASES, *linear_kde.CASES, *neighbours.CASES, *cells.CASES, *fits.CASES, *posteriors.CASES, *samplers.CASES]
+CASES = [
+    *exact_kde.CASES,
+    *linear_kde.CASES,
+    *neighbours.CASES,
+    *cells.CASES,
+    *fits.CASES,
+    *posteriors.CASES,
+    *samplers.CASES,
+]
 
 
 def main() -> None:

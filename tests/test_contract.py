@@ -22,29 +22,60 @@ ESTIMATORS = {
     "kde-compact": (partial(jd.KDE, bandwidth="scott", kernel="cosine", product=True), 2),
     "normal": (lambda data: jd.Moments(data).normal(), 1),
     "multivariate-normal": (lambda data: jd.Moments(data).normal(), 2),
+    "knn-1d": (partial(jd.KNNDensity, k=4, weights=np.linspace(0, 1, 30)), 1),
+    "knn-2d": (partial(jd.KNNDensity, metric="mahalanobis"), 2),
+    "histogram-2d": (partial(jd.Histogram, bins=(2, 3), weights=np.linspace(1, 2, 30)), 2),
+    "hermite-1d": (partial(jd.SeriesDensity, terms=5), 1),
+    "cosine-2d": (partial(jd.SeriesDensity, basis="cosine", terms=3), 2),
 }
+
+
+def make_case(name, rng):
+    fit, dim = ESTIMATORS[name]
+    data = rng.normal(size=(30, dim)).cumsum(axis=1).squeeze()
+    return fit, data, 0.9 * data[:6] + 0.1
 
 
 @pytest.fixture(params=ESTIMATORS)
 def case(request, rng):
-    fit, dim = ESTIMATORS[request.param]
-    data = rng.normal(size=(30, dim)).cumsum(axis=1).squeeze()
-    return fit, data, data[:6] + 0.1
+    return make_case(request.param, rng)
 
 
-def test_mass_and_moments(case):
-    fit, data, _ = case
+@pytest.fixture(params=[name for name in ESTIMATORS if not name.startswith("knn")])
+def proper(request, rng):
+    return make_case(request.param, rng)
+
+
+def spread(density):
+    """The covariance, or another result that takes no argument."""
+    return density.cov() if isinstance(density, jd.ProperDensity) else density.entropy()[None]
+
+
+def draw(density, seed):
+    return (
+        density.sample(2, seed=seed) if isinstance(density, jd.ProperDensity) else spread(density)
+    )
+
+
+def test_mass_and_moments(proper):
+    fit, data, _ = proper
     density = fit(data)
-    axis, step = np.linspace(-12, 12, 24_001 if density.dim == 1 else 601, retstep=True)
-    nodes = np.stack(np.meshgrid(*[axis] * density.dim), axis=-1).reshape(-1, density.dim)
-    mass = density.pdf(nodes).ravel() * step**density.dim
+    # The midpoint rule, on cells that end where the support does.
+    ends = [
+        far if end is None else end for end, far in zip(density._support, (-12, 12), strict=True)
+    ]
+    count = 24_000 if density.dim == 1 else 600
+    low, high = (np.broadcast_to(end, density.dim) for end in ends)
+    axes = low + (high - low) * (np.arange(count)[:, None] + 0.5) / count
+    nodes = np.stack(np.meshgrid(*axes.T), axis=-1).reshape(-1, density.dim)
+    mass = density.pdf(nodes).ravel() * np.prod((high - low) / count)
     assert_allclose(mass.sum(), 1, atol=1e-4)
     assert_allclose(mass @ nodes, density.mean(), atol=1e-4)
     assert_allclose(np.cov(nodes.T, aweights=mass, ddof=0), density.cov(), atol=1e-4)
 
 
-def test_samples(case):
-    fit, data, _ = case
+def test_samples(proper):
+    fit, data, _ = proper
     density = fit(data)
     for seed in (1, np.random.default_rng(1), jax.random.key(1), jax.random.PRNGKey(1)):
         draws = density.sample(50_000, seed=seed)
@@ -69,7 +100,7 @@ def test_jit(case, jax_dtype):
     close(jax.jit(lambda: density.logpdf(x) + fit(jnp.asarray(data)).logpdf(x))(), 2 * expected)
     built = jax.jit(fit)(data)
     close(built.logpdf(x), expected)
-    close(jax.jit(lambda density: density.cov())(built), density.cov())
+    close(jax.jit(spread)(built), spread(density))
     assert_array_equal(density.logpdf(x), expected)
 
 
@@ -78,7 +109,7 @@ def test_x64_after_use_without_it(case):
     density = fit(data + 1000)
     for x64 in (False, True):
         with jax.enable_x64(x64):
-            traced = jax.jit(lambda x, key: (density.logpdf(x), density.sample(2, seed=key)))
+            traced = jax.jit(lambda x, key: (density.logpdf(x), draw(density, key)))
             kept = traced.lower(x + 1000, jax.random.key(0))
     with jax.enable_x64(True):
         values, _ = kept.compile()(x + 1000, jax.random.key(0))
@@ -108,7 +139,7 @@ def test_strict_jax_settings(case):
 
     def use(data):
         density = fit(data)
-        return density.logpdf(x).sum() + density.cov().sum() + density.sample(2, seed=key).sum()
+        return density.logpdf(x).sum() + spread(density).sum() + draw(density, key).sum()
 
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         assert np.isfinite(jax.jit(jax.grad(use))(data)).all()
@@ -136,7 +167,7 @@ def test_kinds_and_dtypes(case):
         (jnp.asarray, jax.Array, np.float32),
     ]:
         density = fit(given(data))
-        for result in (density.pdf(given(x)), density.cov(), density.sample(2, seed=0)):
+        for result in (density.pdf(given(x)), spread(density), draw(density, 0)):
             assert isinstance(result, kind)
             assert result.dtype == dtype
         assert_allclose(density.pdf(x), fit(data).pdf(x), rtol=1e-5)

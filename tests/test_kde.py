@@ -12,16 +12,9 @@ import jaxdens as jd
 seeds = st.integers(0, 2**32 - 1)
 rules = st.sampled_from(["auto", "scott", "silverman"])
 
-HEIGHTS = """
-128.1 144.4 150.3 146.2 140.6 126.0 125.6 127.7 154.4 142.7 141.2 142.7 137.6 136.9 132.3 131.8
-147.7 138.4 136.6 136.2 141.6 141.1 133.1 142.8 136.8 133.1 144.5 142.4 140.8 127.7 150.7 160.3
-138.8 154.3 147.9 141.3 143.8 138.1 139.7 142.9 144.7 148.5 138.3 135.3 134.5 140.6 138.4 137.3
-149.5 142.5 139.3 156.1 152.2 129.8 133.2
-"""
-
 
 def test_heights():
-    kde = jd.KDE(np.array(HEIGHTS.split(), float), "scott")
+    kde = jd.KDE(oracles.HEIGHTS, "scott")
     assert_allclose([kde.bandwidth, kde.pdf(140)], [3.4707177, 0.0526235444], rtol=2e-8)
 
 

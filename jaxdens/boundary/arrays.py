@@ -130,6 +130,11 @@ def _from_objects(value: Any, array: Array, name: str) -> Array:
         ) from error
 
 
+def result_type(dtype: DTypeLike | None, points: Array) -> Array:
+    """A zero of the chosen type, or the points'. As a leaf, it leaves a tree's structure alone."""
+    return np.zeros((), points.dtype if dtype is None else check_dtype(dtype))
+
+
 def check_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     chosen = np.dtype(dtype)
     if chosen not in (np.float32, np.float64):

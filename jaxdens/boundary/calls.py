@@ -47,6 +47,11 @@ def bucket(rows: int, dim: int) -> int:
     return size
 
 
+def snug(rows: int, least: int) -> int:
+    """A padded length within a quarter of this one, for work in which padding is computed."""
+    return rows + -rows % max(least, 2 ** (rows.bit_length() - 3))
+
+
 def pad(arrays: Any, rows: int, start: int = 0) -> Any:
     """So many rows of each array in a named tuple, filled out with zeros."""
     end = start + rows

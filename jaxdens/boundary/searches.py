@@ -1,5 +1,6 @@
 """Lists of the nearest neighbours among known points, by whichever method is quickest."""
 
+import math
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
@@ -47,36 +48,48 @@ class Searcher:
     def lists(self, queries: Array, count: int, method: str, last_only: bool = False) -> Any:
         """``(m, count)`` distances and rows, nearest first; or only their last columns."""
         if method == "tree":
-            tree, order = self._tree
-            ranks = [count] if last_only else np.arange(1, count + 1)
-            workers = -1 if len(queries) * count > 2**12 else 1
-            distances, rows = tree.query(queries, ranks, p=self._power, workers=workers)
-            return distances, None if last_only else order.take(rows, mode="clip")
+            if last_only:
+                size = max(2**13, len(queries) // 64)
+                return map_chunks(partial(self._kth_by_tree, count), queries, size, False), None
+            distances, rows = self._query(queries, np.arange(1, count + 1))
+            return distances, self._tree[1].take(rows, mode="clip")
         if method == "pairs":
             return self._by_pairs(queries, count, last_only)
         distances, rows = self._by_tiles(queries, count)
         return (distances[:, -1:], None) if last_only else (distances, rows)
+
+    def _query(self, queries: Array, ranks: Any, bound: float = np.inf) -> Any:
+        workers = -1 if len(queries) * ranks[-1] * queries.shape[1] > 2**13 else 1
+        return self._tree[0].query(queries, ranks, 0, self._power, bound, workers)
+
+    def _kth_by_tree(self, k: int, queries: Array) -> Array:
+        if len(queries) < 2**13:
+            return self._query(queries, [k])[0]
+        # These queries lie close together, so a few give a bound that spares the rest some work.
+        bound = np.quantile(self._query(queries[::128], [k])[0], 0.97)
+        distances = self._query(queries, [k], bound)[0]
+        beyond = np.flatnonzero(distances == np.inf)
+        distances[beyond] = self._query(queries[beyond], [k])[0]
+        return distances
 
     @cached_property
     def _tree(self) -> tuple[Any, Array]:
         points = self.points
         order = rough_order(points) if len(points) > 2**15 else np.arange(len(points))
         build = import_module("scipy.spatial").cKDTree
-        options = {"leafsize": 24, "balanced_tree": False, "compact_nodes": False}
+        options = {"leafsize": 20, "balanced_tree": False, "compact_nodes": False}
         return build(points.take(order, axis=0), **options), order
 
     @cached_property
     def _padded(self) -> Any:
         total = len(self.points)
-        length = total + -total % 2 ** max(8, total.bit_length() - 3)
+        length = calls.snug(total, 256)
         return calls.to_device((repeat_last(self.points, length), np.arange(length) < total))
 
     def _by_pairs(self, queries: Array, count: int, last_only: bool) -> Any:
         platform = calls.platform()
-        most = 8 * plans.rows_per_call(platform, *self.points.shape)
-        size = 2 ** max(
-            5, min(most // 2, max(len(queries) // 4, 128), len(queries) - 1).bit_length()
-        )
+        most = max(1, 64 * plans.rows_per_call(platform, *self.points.shape))
+        size = calls.snug(math.ceil(len(queries) / math.ceil(len(queries) / most)), 32)
 
         def some(queries: Array) -> Any:
             options = count, self._power, platform, last_only

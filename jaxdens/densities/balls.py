@@ -12,6 +12,7 @@ from jaxdens.boundary.searches import Searcher
 from jaxdens.engine import neighbours, plans
 from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.batching import if_any
+from jaxdens.engine.boxes import rough_order
 from jaxdens.engine.tiling import Used, reduce_pairs
 from jaxdens.engine.windows import range_sums, window_radius
 
@@ -51,17 +52,21 @@ def _measure(view: _View, k: int, blur: Array, weighted: bool) -> Balls:
     """A distance of up to ``blur`` counts as zero, and that ball grows to the next point."""
     distance = view.kth(k)
     xp, tied = namespace(distance), distance <= blur
-    radius = if_any(tied, lambda: xp.where(tied, view.beyond(blur), distance), distance)
-    radius = xp.where(tied & (radius == np.inf), 0, radius)
-    plain, outer = xp.full_like(distance, k), constant(radius) + _margin(radius, blur)
+    plain = xp.broadcast_to(distance.dtype.type(k), distance.shape)
+
+    def grown() -> Array:
+        following = view.beyond(blur)
+        return xp.where(tied & (following < np.inf), following, xp.where(tied, 0, distance))
+
+    def edge(side: int) -> Array:
+        return constant(radius) + side * _margin(radius, blur)
+
+    radius = if_any(tied, grown, distance)
     if not weighted:
-        count = if_any(tied, lambda: xp.where(tied, view.within(outer, True)[0], plain), plain)
+        count = if_any(tied, lambda: xp.where(tied, view.within(edge(1), True)[0], plain), plain)
         return Balls(distance, radius, count, None)
     # Points on the edge share the places that are left, so that their order does not matter.
-    (count, share), inner = (
-        view.within(outer, True),
-        view.within(2 * constant(radius) - outer, False),
-    )
+    (count, share), inner = view.within(edge(1), True), view.within(edge(-1), False)
     part = xp.where(tied, 1, (k - inner[0]) / xp.maximum(count - inner[0], 1))
     return Balls(
         distance, radius, xp.where(tied, count, plain), inner[1] * (1 - part) + share * part
@@ -185,19 +190,23 @@ class BallFinder:
 
     def __call__(self, queries: Array, k: int, blur: Array) -> Balls:
         if queries.shape[1] == 1:
-            order = queries[:, 0].argsort() if len(queries) > 2**12 else None
+            order = rough_order(queries) if len(queries) > 2**12 else None
         else:
             order = self._index[0].order(queries)
         if order is None:
             return self._find(queries, k, blur)
 
         def restore(values: Array) -> Array:
+            if values is None or values.strides == (0,):
+                return values
             restored = np.empty_like(values)
             restored[order] = values
             return restored
 
         found = self._find(queries.take(order, axis=0), k, blur.take(order))
-        return Balls(*(None if values is None else restore(values) for values in found))
+        distance = restore(found.distance)
+        radius = distance if found.radius is found.distance else restore(found.radius)
+        return Balls(distance, radius, restore(found.count), restore(found.share))
 
     @cached_property
     def _line(self) -> Points:
@@ -213,13 +222,15 @@ class BallFinder:
         if queries.shape[1] == 1:
             return _measure(_Line(self._line, queries[:, 0]), k, blur, weighted)
         searcher, (rows, counts, shares) = self._index
-        balls = Balls(
-            *np.full((3, len(queries)), float(k)), np.empty(len(queries)) if weighted else None
-        )
+        distance, radius, count, share = np.full((4, len(queries)), float(k))
+        balls = Balls(distance, radius, count, share if weighted else None)
         pending, method = np.arange(len(queries)), searcher.method(len(queries))
         if counts is None and not weighted:
-            balls.distance[:] = balls.radius[:] = searcher.lists(queries, k, method, True)[0][:, 0]
-            pending = np.flatnonzero(balls.distance <= blur)
+            distance = searcher.lists(queries, k, method, True)[0][:, 0]
+            pending = np.flatnonzero(distance <= blur)
+            if not len(pending):
+                return Balls(distance, distance, np.broadcast_to(float(k), distance.shape), None)
+            balls.distance[:] = balls.radius[:] = distance
         length = k + 1 if counts is None else min(k + 1, int(1.5 * k / counts.mean()) + 8)
 
         def measure(chosen: Array) -> tuple[Balls, Array]:

@@ -65,8 +65,8 @@ RULES: dict[str, Callable[[_Column], float]] = {
 }
 
 
-def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[Any, Any, Any]:
-    """For each axis: the edges, whether they are even, and whether each end came from the data.
+def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[Any, Any]:
+    """For each axis: the edges, and whether each end came from the data.
 
     ``whole`` says that the data are integers, whose bins no rule makes narrower than one.
     """
@@ -77,8 +77,8 @@ def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[A
     free = [
         (False, False) if is_given else ends for ends, is_given in zip(free, given, strict=True)
     ]
-    box = None if all(given) else read_bounds(bounds, dim, lambda: _data_range(sample))
-    counts = [
+    box: Array = None if all(given) else read_bounds(bounds, dim, lambda: _data_range(sample))
+    counts: list[Any] = [
         _apply(own, sample, axis, box[axis], whole) if isinstance(own, str) else own
         for axis, own in enumerate(asked)
     ]
@@ -90,10 +90,10 @@ def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[A
         counts[axis] = min(int(most), counts[axis] * 15 // 16)
     check_cells([len(c) - 1 if is_given else c for c, is_given in zip(counts, given, strict=True)])
     edges = tuple(
-        own if given[axis] else _even(box[axis], own, sample.points.dtype, axis in ruled)
+        own if given[axis] else _even(box[axis], own, sample, all(free[axis]), axis in ruled)
         for axis, own in enumerate(counts)
     )
-    return edges, tuple(is_even(own) for own in edges), tuple(free)
+    return edges, tuple(free)
 
 
 def check_cells(shape: list[int]) -> None:
@@ -102,15 +102,6 @@ def check_cells(shape: list[int]) -> None:
             f"the histogram would have {math.prod(shape):,} cells, and the most is {MOST_CELLS:,}; "
             "pass fewer bins or a range, or use KDE or KNNDensity"
         )
-
-
-def is_even(edges: Array) -> bool:
-    if is_traced(edges):
-        return False
-    places = (edges - edges[0]) * ((len(edges) - 1) / (edges[-1] - edges[0]))
-    # The margin covers arithmetic in float32.
-    error = 2.0**-22 * len(edges) * (1 + abs(edges[[0, -1]]).max() / (edges[-1] - edges[0]))
-    return bool(abs(places - np.arange(len(edges))).max() + error < 0.4)
 
 
 def _per_axis(bins: Any, dim: int) -> list[Any]:
@@ -159,12 +150,13 @@ def _apply(rule: str, sample: Sample, axis: int, ends: Array, whole: bool) -> in
     return math.ceil(min((ends[1] - ends[0]) / max(width, whole), 2**62)) if width else 1
 
 
-def _even(ends: Array, bins: int, dtype: np.dtype[Any], ruled: bool) -> Array:
+def _even(ends: Array, bins: int, sample: Sample, free: bool, ruled: bool) -> Array:
     if is_traced(ends):
         return namespace(ends).linspace(*ends, bins + 1)
-    # Edges in the data's own type are NumPy's, and so put each value in the same bin.
-    for own in (dtype, np.dtype(np.float64)):
-        edges = np.linspace(*ends.astype(own), bins + 1).astype(np.float64)
+    # For float32 data, edges that are rounded as NumPy's are put each value in the same bin.
+    for dtype in (sample.points.dtype if free or sample.layout.dim == 1 else float, float):
+        low, high = ends.astype(dtype) if free else ends
+        edges = np.linspace(low, high, bins + 1, dtype=dtype).astype(np.float64)
         if (np.diff(edges) > 0).all():
             return edges
     if ruled:

@@ -84,12 +84,23 @@ class CellDensity(ProperDensity):
         return to_caller(values, self._dtype, isinstance(q, jax.Array))
 
     def _sample(self, n: int, random: Random) -> Array:
-        uniforms = random.random((1 + self.dim, n))
-        edges, masses = self._cells.beside(uniforms)
-        xp = namespace(uniforms, masses)
-        cells = xp.unravel_index(moments.choose(masses.ravel(), uniforms[0]), masses.shape)
-        parts = zip(edges, cells, uniforms[1:], strict=True)
-        return xp.stack([e[k] + share * (e[k + 1] - e[k]) for e, k, share in parts], axis=1)
+        """Each axis in turn, by the inverse of its cdf within the cells drawn so far."""
+        uniforms = 1 - random.random((self.dim, n))
+        cells = self._cells.beside(uniforms)
+        xp, columns = namespace(uniforms, cells.masses), []
+        slab = xp.zeros(n, int)
+        for axis, (edges, u) in enumerate(zip(cells.edges, uniforms, strict=True)):
+            bins = len(edges) - 1
+            masses = cells.masses.sum(axis=tuple(range(axis + 1, self.dim))).reshape(-1, bins)
+            totals = xp.pad(masses.cumsum(axis=1), [(0, 0), (1, 0)])
+            goal, cell = u * totals[slab, -1], 0 * slab
+            for step in 2 ** np.arange(bins.bit_length())[::-1]:
+                further = xp.minimum(cell + int(step), bins - 1)
+                cell = xp.where(totals[slab, further] < goal, further, cell)
+            share = (goal - totals[slab, cell]) / (totals[slab, cell + 1] - totals[slab, cell])
+            columns.append(edges[cell] + share * (edges[cell + 1] - edges[cell]))
+            slab = slab * bins + cell
+        return xp.stack(columns, axis=1)
 
     def _margin(self, *axes: int) -> Array:
         return self._cells.masses.sum(axis=tuple(k for k in range(self.dim) if k not in axes))

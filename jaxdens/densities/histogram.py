@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import check_dtype, fresh, is_jax, to_caller, to_jax
+from jaxdens.boundary.arrays import fresh, is_jax, result_type, to_caller, to_jax
 from jaxdens.boundary.chunks import add_chunks, map_chunks
 from jaxdens.boundary.samples import Sample, extent, read_more, read_sample
 from jaxdens.densities import bins as rules
 from jaxdens.densities.cells import CellDensity, Cells
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
-from jaxdens.engine.binning import cell_of, tally
+from jaxdens.engine.binning import cell_of, is_even, tally
 
 _cell_of = jax.jit(cell_of, static_argnums=2, compiler_options=plans.COMPILER_OPTIONS)
 
@@ -48,12 +48,11 @@ class Histogram(CellDensity):
     (array([1, 3]), array([0.5, 0. ]))
     """
 
-    _leaves = ("_edges", "_totals")
-    _static = ("_layout", "_precision", "_even", "_free")
+    _leaves = ("_edges", "_totals", "_zero")
+    _static = ("_layout", "_free")
     _edges: tuple[Array, ...]
     _totals: Array  # Of each cell in turn, and then of the outside.
-    _precision: np.dtype[Any]
-    _even: tuple[bool, ...]
+    _zero: Array
     _free: tuple[tuple[bool, bool], ...]  # The ends that may grow.
 
     @standard_promotion()
@@ -69,12 +68,11 @@ class Histogram(CellDensity):
     ) -> None:
         sample = read_sample(data, weights, counts, light=True)
         whole = not is_traced(sample.points) and np.asarray(data[:1]).dtype.kind in "biu"  # type: ignore[index]
-        edges, even, free = rules.choose_edges(sample, bins, range, whole)
-        precision = sample.points.dtype if dtype is None else check_dtype(dtype)
-        self._set(_layout=sample.layout, _precision=precision, _even=even, _free=free, _edges=edges)
-        self._set(_totals=self._tally(sample))
+        edges, free = rules.choose_edges(sample, bins, range, whole)
+        self._set(_layout=sample.layout, _free=free, _edges=edges)
+        self._set(_totals=self._tally(sample), _zero=result_type(dtype, sample.points))
         if isinstance(data, jax.Array):
-            self._set(_edges=to_jax(edges), _totals=to_jax(self._totals))
+            self._set(**to_jax({name: vars(self)[name] for name in self._leaves}))
 
     @property
     def edges(self) -> tuple[Array, ...]:
@@ -114,7 +112,7 @@ class Histogram(CellDensity):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return self._precision
+        return self._zero.dtype
 
     @property
     def _batched(self) -> bool:
@@ -130,6 +128,10 @@ class Histogram(CellDensity):
         return tuple(self._layout.write(ends.T) if self.dim > 1 else ends[0])
 
     @property
+    def _even(self) -> tuple[Array, ...]:
+        return tuple(map(is_even, self._edges))
+
+    @property
     def _total(self) -> Array:
         total = self._totals[:-1].sum()
         if not is_traced(total) and not total:
@@ -142,14 +144,14 @@ class Histogram(CellDensity):
 
     def _logpdf(self, points: Array) -> Array:
         traced, total = is_traced(points, *jax.tree.leaves(self)), self._total
-        xp = jnp if traced else np
+        xp, even = jnp if traced else np, self._even
         edges, totals = jax.tree.map(
             xp.asarray,
             fresh((self._edges, self._totals)) if traced else (self._edges, self._totals),
         )
 
         def evaluate(points: Array) -> Array:
-            cells = cell_of(edges, points, self._even)
+            cells = cell_of(edges, points, even)
             live = (cells < len(totals) - 1) & (totals[cells] != 0)
             values = xp.log(xp.where(live, totals[cells] / total, 1))
             for own in reversed(edges):
@@ -182,13 +184,13 @@ class Histogram(CellDensity):
         return totals * (jnp.isfinite(points).all() & (sample.size > 0))
 
     def _compiled_locator(self) -> Any:
-        edges, length = calls.to_device(self._edges), plans.COMPILED_BINNING // 4
+        edges, even, length = calls.to_device(self._edges), self._even, plans.COMPILED_BINNING // 4
 
         def locate(points: Array) -> Array:
             if len(points) < length:
-                return cell_of(self._edges, points, self._even)
+                return cell_of(self._edges, points, even)
             with calls.host_scope():
-                return np.asarray(_cell_of(edges, points, self._even))
+                return np.asarray(_cell_of(edges, points, even))
 
         return locate
 
@@ -220,5 +222,4 @@ class Histogram(CellDensity):
             )
             grown.append(np.concatenate([below, edges[:-1], above]))
         totals = np.append(np.pad(self._totals[:-1].reshape(self._shape), added), self._totals[-1])
-        even = tuple(map(rules.is_even, grown))
-        return self._with({"_edges": tuple(grown), "_totals": totals, "_even": even})
+        return self._with({"_edges": tuple(grown), "_totals": totals})

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import check_dtype, fresh, subtract, to_jax
+from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.samples import Sample, choose_origin, read_sample
 from jaxdens.densities import moments
@@ -52,13 +52,13 @@ class KNNDensity(Density):
     3.0 0.0667
     """
 
-    _leaves = ("_points", "_origin", "_root", "_count")
-    _static = ("_layout", "_precision", "k", "metric")
+    _leaves = ("_points", "_origin", "_root", "_count", "_zero")
+    _static = ("_layout", "k", "metric")
     _points: Points  # Less the origin, and divided by the root.
     _origin: Array
     _root: Array  # A power of two, or the covariance's factor.
     _count: Array
-    _precision: np.dtype[Any]
+    _zero: Array
     k: int
     metric: str
 
@@ -80,7 +80,6 @@ class KNNDensity(Density):
         count = np.float64(len(points)) if repeats is None else repeats.sum()
         self._set(
             _layout=sample.layout,
-            _precision=points.dtype if dtype is None else check_dtype(dtype),
             k=_read_k(k, count),
             metric=check_choice(metric, "metric", _POWERS),
         )
@@ -92,7 +91,13 @@ class KNNDensity(Density):
         origin = choose_origin(sample._replace(points=points), roots.axis_units(root), points.dtype)
         self._set(_origin=origin, _root=root)
         shares = None if sample.weights is None else sample.shares
-        leaves = Points(self._place(points), repeats, shares), origin, root, count
+        leaves = (
+            Points(self._place(points), repeats, shares),
+            origin,
+            root,
+            count,
+            result_type(dtype, sample.points),
+        )
         leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
         self._set(**dict(zip(self._leaves, leaves, strict=True)))
 
@@ -121,7 +126,7 @@ class KNNDensity(Density):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return self._precision
+        return self._zero.dtype
 
     @property
     def _batched(self) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import as_floats, check_dtype, fresh, subtract, to_jax
+from jaxdens.boundary.arrays import as_floats, fresh, result_type, subtract, to_jax
 from jaxdens.boundary.checks import bound_pairs, check_choice, check_size, read_bounds, require
 from jaxdens.boundary.chunks import add_chunks, map_chunks
 from jaxdens.boundary.samples import Sample, extent, read_sample
@@ -51,12 +51,12 @@ class SeriesDensity(CellDensity):
     (array([ 1.   , -0.433]), array([1.75, 0.25]))
     """
 
-    _leaves = ("_standard", "_origin", "_unit")
-    _static = ("_layout", "_precision", "basis")
+    _leaves = ("_standard", "_origin", "_unit", "_zero")
+    _static = ("_layout", "basis")
     _standard: Array  # The coefficients for the standardised data.
     _origin: Array
     _unit: Array
-    _precision: np.dtype[Any]
+    _zero: Array
     basis: str
 
     @standard_promotion()
@@ -72,11 +72,8 @@ class SeriesDensity(CellDensity):
         dtype: DTypeLike | None = None,
     ) -> None:
         sample = read_sample(data, weights, counts)
-        precision = sample.points.dtype if dtype is None else check_dtype(dtype)
-        self._set(
-            _layout=sample.layout, _precision=precision, basis=check_choice(basis, "basis", BASES)
-        )
-        shape = _read_terms(terms, sample)
+        self._set(_layout=sample.layout, basis=check_choice(basis, "basis", BASES))
+        shape, zero = _read_terms(terms, sample), result_type(dtype, sample.points)
         if not is_traced(sample.points):
             sample = sample._replace(points=sample.points.astype(np.float64, copy=False))
         origin, unit = _choose_frame(sample, basis, bounds)
@@ -91,7 +88,7 @@ class SeriesDensity(CellDensity):
 
         means, *squares = add_chunks(sums, (sample.points, sample.shares), _rows(shape), traced)
         means = _truncate(means, constant(squares[0]), sample.size, basis) if automatic else means
-        leaves = means, origin, unit
+        leaves = means, origin, unit, zero
         leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
         self._set(**dict(zip(self._leaves, leaves, strict=True)))
 
@@ -115,7 +112,7 @@ class SeriesDensity(CellDensity):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return self._precision
+        return self._zero.dtype
 
     @property
     def _batched(self) -> bool:
@@ -124,9 +121,8 @@ class SeriesDensity(CellDensity):
     @property
     def _support(self) -> tuple[Array, Array]:
         origin, unit = (a[0] if self.dim == 1 else a for a in (self._origin, self._unit))
-        return tuple(
-            None if np.isinf(end) else origin + unit * end for end in BASES[self.basis][1:3]
-        )
+        low, high = (None if np.isinf(t) else origin + unit * t for t in BASES[self.basis][1:3])
+        return low, high
 
     def _functions(self, points: Array, shape: tuple[int, ...]) -> list[Array]:
         """``(terms, m)`` for each axis."""
@@ -242,7 +238,7 @@ def _choose_frame(sample: Sample, basis: str, bounds: Any) -> tuple[Array, Array
     if not open_sides.any():
         box = extent(sample)
         margin = (box[:, 1:] - box[:, :1]) / xp.maximum(sample.size - 1, 1) * np.array([-1, 1])
-        _check_spread(box[:, 1] - box[:, 0] + [None not in pair for pair in pairs])
+        _check_spread(box[:, 1] - box[:, 0] + np.array([None not in pair for pair in pairs]))
         low, high = read_bounds(bounds, dim, lambda: box + margin).T
         return low, _check_inside(sample, low, high, high - low)
     weighting = () if sample.uniform else (shares, sample.size)

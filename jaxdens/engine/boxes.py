@@ -39,7 +39,12 @@ def spatial_order(columns: Array, size: int) -> Array:
 
 
 def rough_order(points: Array) -> Array:
-    """An order of ``(n, d)`` points along a Z curve, which serves a cache and is quick to find."""
+    """An order of ``(n, d)`` finite doubles along a Z curve, which is quick and serves a cache."""
+    if points.shape[1] == 1:  # Sorting is several times quicker with the rows in the lowest bits.
+        mask = 2 ** len(points).bit_length() - 1
+        tagged = (points[:, 0] - points[:, 0].min()).view(np.int64) & ~mask | np.arange(len(points))
+        tagged.sort()
+        return tagged & mask
     axes = min(points.shape[1], 8)
     bits, few = 16 // axes, points[:: len(points) // 4096 + 1]
     keys, levels = np.zeros(len(points), np.uint16), np.arange(4096)

@@ -19,6 +19,7 @@ from jaxdens.engine.arrays import (
     repeat_last,
     standard_promotion,
 )
+from jaxdens.engine.batching import if_any
 from jaxdens.engine.windows import window_radius
 
 POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
@@ -95,10 +96,19 @@ def norm(offsets: Array, power: float) -> Array:
 
 
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
-    """The least ``count`` values on the last axis, in order, and their places.
+    """The least ``count`` values on the last axis, in order, and their places."""
+    if values.dtype == np.float32:
+        return _select(values, count)
+    # Selection is quick in float32 only. Rounding seldom changes the answer, and that shows.
+    places = _select(values.astype(np.float32), count)[1]
+    chosen = jnp.take_along_axis(values, places, -1, mode="clip")
+    below = [(part < chosen[..., -1:]).sum(axis=-1, dtype=np.int32) for part in (values, chosen)]
+    wrong = (below[0] != below[1]) | (chosen[..., 1:] < chosen[..., :-1]).any(axis=-1)
+    return if_any(wrong, lambda: _select(values, count), (chosen, places))
 
-    They lie in the ``count`` groups of least minimum, and minima are far quicker than selection.
-    """
+
+def _select(values: Array, count: int) -> tuple[Array, Array]:
+    """They lie in the ``count`` groups of least minimum, and minima are quicker than selection."""
     length, fan = values.shape[-1], 4
     if length <= plans.direct_selection(values.dtype) * count:
         negated, places = lax.top_k(-values, count)
@@ -106,7 +116,7 @@ def smallest(values: Array, count: int) -> tuple[Array, Array]:
     width = -(-length // fan)
     padding = [(0, 0)] * (values.ndim - 1) + [(0, fan * width - length)]
     values = jnp.pad(values, padding, constant_values=np.inf)
-    _, groups = smallest(reduce(jnp.minimum, jnp.split(values, fan, axis=-1)), count)
+    _, groups = _select(reduce(jnp.minimum, jnp.split(values, fan, axis=-1)), count)
     members = jnp.concatenate([groups + part * width for part in range(fan)], axis=-1)
     negated, best = lax.top_k(-jnp.take_along_axis(values, members, -1, mode="clip"), count)
     return -negated, jnp.take_along_axis(members, best, -1, mode="clip").clip(max=length - 1)

@@ -239,8 +239,8 @@ def neighbour_tile(
     """Queries in a block, sources in a group, and groups in a tile."""
     group = min(16, 2 ** max(0, round(math.log2(sources / count / (4 + dim / 4)) / 2)))
     each = sources // group + count * group * dim  # Numbers that a query holds.
-    block = _even_part(queries, max(1, min(platform.queries // 4, platform.totals * 16 // each)))
-    width = _even_part(-(-sources // group), max(16, platform.totals // block // group), 16)
+    block = _even_part(queries, max(1, min(platform.queries // 2, platform.totals * 32 // each)))
+    width = _even_part(-(-sources // group), max(16, 4 * platform.totals // block // group), 16)
     return block, group, width
 
 

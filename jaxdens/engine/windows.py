@@ -18,13 +18,22 @@ def window_radius(ordered: Array, counts: Array, queries: Array, k: int) -> Arra
         last = xp.searchsorted(totals, totals - counts + k)
         starts, ends = ordered, xp.append(ordered, np.inf)[last]
     starts, ends = xp.asarray(starts), xp.asarray(ends)
-    after = xp.searchsorted(starts / 2 + ends / 2, queries).clip(max=len(starts) - 1)
+    middles = starts + ends
 
-    def reach(window: Array) -> Array:
-        left, right = queries - starts[window], ends[window] - queries
-        return xp.maximum(left, right)
+    def radii(queries: Array) -> Array:
+        first, last = 0, len(middles)
+        if xp is np:  # Queries that come in order need search only a little.
+            first, last = middles.searchsorted([2 * queries.min(), 2 * queries.max()])
+        after = xp.searchsorted(middles[first:last], 2 * queries) + first
+        reaches = (
+            xp.maximum(queries - starts.take(k, mode="clip"), ends.take(k, mode="clip") - queries)
+            for k in (after, xp.maximum(after - 1, 0))
+        )
+        return xp.minimum(*reaches)
 
-    return xp.minimum(reach(after), reach((after - 1).clip(0)))
+    if xp is not np:
+        return radii(queries)
+    return np.concatenate([radii(queries[k : k + 2**13]) for k in range(0, len(queries), 2**13)])
 
 
 def range_sums(values: Array, start: Array, stop: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
 from jaxdens.boundary.samples import column_names
 from jaxdens.engine.arrays import Array, is_traced, namespace, repeat_last
@@ -102,13 +103,12 @@ def count(*batches: Batch) -> Array:
 
 
 def with_history(model: Model, history: History, tight: bool = False) -> Model:
-    """The model of all the rows. ``tight`` pads them by under half, for many passes."""
+    """The model of all the rows. ``tight`` pads them less, for many passes."""
     if not history:
         return model
     groups = {}
     for group, (data, mass) in merge(history).items():
-        step = max(8, 2 ** (len(mass).bit_length() - 2)) if tight else 1
-        length = len(mass) + -len(mass) % step
+        length = calls.snug(len(mass), 8) if tight else len(mass)
         padded = namespace(mass).pad(mass, (0, length - len(mass)))
         groups[group] = Rows(repeat_last(data, length), padded, None, None, np.array(len(mass)))
     return reading.with_rows(model, groups, count(*history), pad=not tight)
