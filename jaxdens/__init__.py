@@ -1,5 +1,9 @@
 """Fast density estimation on JAX, for NumPy and JAX callers alike."""
 
+from jaxdens.decision.classifier import BayesClassifier
+from jaxdens.decision.experiment import estimate_error
+from jaxdens.decision.fitting import fit_classifier
+from jaxdens.decision.theory import bayes_error, bhattacharyya_bound, chernoff_bound
 from jaxdens.densities import (
     GEV,
     Bernoulli,
@@ -36,6 +40,7 @@ from jaxdens.inference.reports import ConvergenceWarning
 __all__ = [
     "GEV",
     "KDE",
+    "BayesClassifier",
     "Bernoulli",
     "Beta",
     "Binomial",
@@ -61,7 +66,12 @@ __all__ = [
     "Uniform",
     "Weibull",
     "__version__",
+    "bayes_error",
+    "bhattacharyya_bound",
+    "chernoff_bound",
     "conjugate_posterior",
+    "estimate_error",
+    "fit_classifier",
     "fit_map",
     "fit_mle",
     "fit_moments",

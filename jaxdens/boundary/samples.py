@@ -75,9 +75,8 @@ class Sample(NamedTuple):
         return self.weights * self.counts
 
     def take(self, rows: Array) -> "Sample":
-        points, weights, counts = (
-            a if a is None else a[rows] for a in (self.points, self.weights, self.counts)
-        )
+        points = self.points[rows]
+        weights, counts = (a if a is None else a[rows] for a in (self.weights, self.counts))
         shares, size = normalise(points.shape[:1], weights, counts)
         return Sample(points, shares, counts, size, weights, self.layout)
 
@@ -182,6 +181,13 @@ def read_column(
             f"{name} has shape {column.shape}, but data has {' x '.join(map(str, rows))} rows and "
             f"needs one value for each{hint}"
         )
+    check_index(value, name, data)
+    column = column if column.shape == rows else namespace(column).broadcast_to(column, rows)
+    return column if is_traced(column) else column.astype(np.float64)
+
+
+def check_index(value: Any, name: str, data: Any) -> None:
+    """Refuse a pandas column that has the data's rows in another order."""
     ours, theirs = getattr(data, "index", None), getattr(value, "index", None)
     labelled = hasattr(ours, "equals") and hasattr(theirs, "equals")
     if labelled and not ours.equals(theirs) and ours.isin(theirs).all():  # type: ignore[union-attr]
@@ -189,8 +195,6 @@ def read_column(
             f"{name} has the index of data in another order; align it with {name}.loc[data.index], "
             f"or pass {name}.to_numpy() to match rows by position"
         )
-    column = column if column.shape == rows else namespace(column).broadcast_to(column, rows)
-    return column if is_traced(column) else column.astype(np.float64)
 
 
 def normalise(

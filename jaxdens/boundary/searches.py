@@ -24,7 +24,8 @@ _nearest = jax.jit(
 @partial(jax.jit, static_argnums=(2, 3, 4), compiler_options=plans.COMPILER_OPTIONS)
 def _in_tiles(queries: Array, tiles: Any, count: int, searched: int, power: float) -> Any:
     def job(queries: Array) -> Any:
-        return neighbours.nearest_in_tiles(queries, *tiles, count, searched, power)
+        columns, live, boxes = tiles
+        return neighbours.nearest_in_tiles(queries, columns, live, boxes, count, searched, power)
 
     return jax.vmap(job)(queries)
 

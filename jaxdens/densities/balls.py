@@ -159,7 +159,9 @@ class _AllPairs(NamedTuple):
         rows, queries = self.points.rows, self.queries
         values = jnp.ones(len(rows), rows.dtype) if values is None else values.astype(rows.dtype)
         limits = radius * abs(radius) if self.power == 2 else radius
-        tile = plans.likelihood_tile(calls.platform(), len(queries), *rows.shape, padded=False)
+        tile = plans.likelihood_tile(
+            calls.platform(), len(queries), len(rows), rows.shape[1], False
+        )
 
         def pair(query: Any, source: Any, _: None) -> Array:
             return term(neighbours.powered(query[0], source[0], self.power), query[1], source[1])

@@ -96,7 +96,7 @@ class MultivariateNormal(ProperDensity):
             # In the Cholesky factor with the given axes first, nothing has to be subtracted.
             order, k = np.r_[given, kept], len(given)
             root = namespace(matrix).linalg.cholesky(matrix[order][:, order])
-            shift = matmul(root[k:, :k], matmul(_inverse(root[:k, :k]), seen - loc[given]))
+            shift = matmul(root[k:, :k], matmul(invert_root(root[:k, :k]), seen - loc[given]))
             return loc[kept] + shift, matmul(root[k:, k:], root[k:, k:].T)
 
         return self._derive(condition, kept)
@@ -206,7 +206,7 @@ class MultivariateNormal(ProperDensity):
 
     def _whiten(self, points: Array) -> Array:
         """``(d, m)`` columns."""
-        return matmul(_inverse(self._root()), subtract(points, self._parameters()[0]).T)
+        return matmul(invert_root(self._root()), subtract(points, self._parameters()[0]).T)
 
     def _squared_distance(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -238,7 +238,9 @@ class MultivariateNormal(ProperDensity):
         return self.covariance
 
 
-def _inverse(root: Array) -> Array:
-    """The inverse of a lower triangular matrix, whatever the units of its rows."""
-    library = import_module("scipy.linalg" if namespace(root) is np else "jax.scipy.linalg")
-    return library.solve_triangular(root, np.eye(len(root), dtype=root.dtype), lower=True)
+def invert_root(root: Array) -> Array:
+    """The inverse of each lower triangular matrix, whatever the units of its rows."""
+    xp = namespace(root)
+    library = import_module("scipy.linalg" if xp is np else "jax.scipy.linalg")
+    identity = xp.broadcast_to(np.eye(root.shape[-1], dtype=root.dtype), root.shape)
+    return library.solve_triangular(root, identity, lower=True)

@@ -1,0 +1,1 @@
+"""Bayes decisions: the classifier, Gaussian discriminants, and error rates."""
