@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import (
     accelerator,
     cells,
+    decisions,
     exact_kde,
     fits,
     linear_kde,
@@ -29,6 +30,7 @@ CASES = [
     *fits.CASES,
     *posteriors.CASES,
     *samplers.CASES,
+    *decisions.CASES,
 ]
 
 

@@ -107,9 +107,7 @@ def test_hard_cases():
     clf = jd.fit_classifier(x[:1000], y[:1000], "kde", bandwidth=1, priors=[0.1] * 10)
     assert (clf.predict(x[1000:1200]) == y[1000:1200]).sum() == 194
     assert right(x, y, covariance="shared") > 1700
-    assert (
-        right(x, y, covariance="diagonal") > 0.97 * (GaussianNB().fit(x, y).predict(x) == y).sum()
-    )
+    assert right(x, y, covariance="diagonal") > (GaussianNB().fit(x, y).predict(x) == y).sum()
 
 
 def test_a_class_that_cannot_be_fitted_is_named():
@@ -245,7 +243,11 @@ def test_conics(mean, variances, odds, kind, rng):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"covariance": "shared"}, pytest.param({"density": "kde"}, marks=pytest.mark.slow)],
+    [
+        {},
+        {"covariance": "shared"},
+        pytest.param({"density": "kde", "bandwidth": "scott"}, marks=pytest.mark.slow),
+    ],
 )
 def test_jax(options, x64):
     def score(x):

@@ -152,7 +152,7 @@ def test_grad(case, jax_dtype):
     fit, data, x = case
     gradients = jax.jit(jax.grad(lambda data, x: fit(data).logpdf(x).sum(), (0, 1)))(data, x)
     tolerance = 1e-6 if jax_dtype == np.float64 else 1e-3
-    expected = oracles.numerical_gradient(lambda data: fit(data).logpdf(x).sum(), data)
+    expected = oracles.numerical_gradient(lambda data: fit(data).logpdf(x).sum(), data, 1e-7)
     assert_allclose(gradients[0], expected, atol=tolerance)
     expected = oracles.numerical_gradient(lambda x: fit(data).logpdf(x).sum(), x)
     assert_allclose(gradients[1], expected, atol=tolerance)

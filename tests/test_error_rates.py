@@ -145,7 +145,10 @@ def test_under_jit_and_grad(jax_dtype):
 )
 def test_leaving_one_out_equals_refitting(density, options, rng):
     x, y = np.c_[IRIS[::3], np.zeros(50)], SPECIES[::3]
-    x[7, 4] = options.get("covariance") != "full"  # One row alone varies in that column.
+    x[7, 4] = options.get("covariance") not in (
+        "full",
+        "diagonal",
+    )  # One row alone varies in that column.
     weights = None if options.get("ddof") else rng.uniform(1, 2, 50)
     rows, refitted = np.arange(50), []
     for row in rows:

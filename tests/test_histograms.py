@@ -113,6 +113,28 @@ def test_updates_by_name_and_in_a_scan(rng):
     assert start.update([0.5, 4], weights=0.25).counts.sum() == 1.25
 
 
+def test_large_counts_offsets_and_dimensions(rng):
+    heavy = jd.Histogram(jax.numpy.arange(3.0), 3, counts=[2**32 + 5, 10, 10])
+    assert heavy.update(0.0).counts.tolist() == [2**32 + 6, 10, 10]
+    assert_allclose(jax.jit(heavy.pdf)(0.1), 1.5)
+    far = jd.Histogram(1.7e9 + rng.normal(size=500))
+    assert_allclose(jax.jit(far.pdf)(1.7e9), far.pdf(1.7e9), rtol=1e-5)
+    assert jd.Histogram(np.arange(5.0), 4).update([5, 6, 7, 8]).counts.tolist()[3:] == [
+        2,
+        1,
+        1,
+        1,
+        1,
+    ]
+    wide = jd.Histogram(rng.random((99, 12)), 2, range=(0, 1))
+    assert_allclose(wide.cdf([0.25] + [1] * 11), wide.counts[0].sum() / 99 / 2)
+
+
+def test_a_histogram_as_a_prior():
+    prior = {"loc": jd.Histogram([0.5, 1.5], [0, 1, 2], counts=[1, 999])}
+    assert_allclose(jd.fit_map(jd.Normal, [0.9], prior, fixed={"scale": 1}).params["loc"], 1)
+
+
 def test_refusals():
     x = np.eye(4)
     for options, message in [

@@ -206,6 +206,18 @@ def test_hard_cases(rng):
     assert_allclose(light.pdf(4.25), 1e-30 / 8 / 0.5)
 
 
+def test_rounding_neither_makes_nor_breaks_ties(rng):
+    x = rng.normal(size=2000)
+    knn, steps = jd.KNNDensity(x.round(1)), np.arange(-10, 11)
+    for queries in (np.linspace(-1, 1, 21), np.arange(-3, 3, 0.1)[20:41], np.float32(steps / 10)):
+        assert_allclose(knn.pdf(queries), knn.pdf(steps / 10), rtol=1e-5)
+    assert_allclose(jax.jit(knn.pdf)(steps / 10), knn.pdf(steps / 10), rtol=1e-5)
+    far, near = (jd.KNNDensity(np.c_[np.full(2000, at), x], 5) for at in (1.7e18, 0))
+    assert_allclose(far.loo_logpdf(), near.loo_logpdf(), atol=1e-2)
+    heavy = jd.KNNDensity(x, 5, counts=10**5 + np.arange(2000))
+    assert_allclose(jax.jit(heavy.pdf)(1.0), heavy.pdf(1.0), rtol=1e-3)
+
+
 def test_refusals():
     for options, message in [
         ({"k": 0}, "k must be from 1"),

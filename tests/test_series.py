@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import jaxdens as jd
 from jaxdens.engine.bases import BASES
@@ -55,7 +55,7 @@ def test_a_hermite_function_of_high_order():
 
 
 @pytest.mark.parametrize("basis", BASES)
-def test_the_density_is_the_positive_part_with_mass_one(basis, rng):
+def test_the_density_is_the_part_above_a_level(basis, rng):
     series = jd.SeriesDensity(np.r_[rng.normal(2, 0.2, 50), rng.normal(6, 0.5, 50)], basis, 15)
     low, high = (
         far if end is None else end for end, far in zip(series._support, (-20, 300), strict=True)
@@ -64,7 +64,9 @@ def test_the_density_is_the_positive_part_with_mass_one(basis, rng):
     x = cuts[1:] - step / 2
     raw, values = series.series(x), series.pdf(x)
     assert raw.min() < 0
-    assert_allclose(values, raw.clip(0) / (raw.clip(0).sum() * step), rtol=1e-5, atol=1e-300)
+    level = optimize.brentq(lambda level: (raw - level).clip(0).sum() - raw.sum(), 0, 1)
+    assert_allclose(values, (raw - level).clip(0) / (raw.sum() * step), atol=1e-5)
+    assert_allclose(values.sum() * step, 1, atol=1e-5)
     assert_allclose(series.cdf(cuts[1::999]), values.cumsum()[::999] * step, atol=2e-5)
     assert_allclose(series.cdf(series.ppf([0.1, 0.8])), [0.1, 0.8])
     assert_allclose(series.mean(), x @ values * step, rtol=1e-4)
@@ -88,6 +90,16 @@ def test_the_number_of_terms_follows_the_data(rng):
     assert_allclose(heavy.pdf(0), 1 / np.pi, rtol=0.15)
 
 
+def test_ripples_and_distant_clusters(rng):
+    assert_allclose(jd.SeriesDensity(rng.random(5000)).var(), 1 / 12, rtol=0.05)
+    ridge = rng.multivariate_normal([0, 0], [[1, 0.95], [0.95, 1]], 5000)
+    assert_allclose(jd.SeriesDensity(ridge).cov(), np.cov(ridge.T), atol=0.15)
+    x = rng.normal(size=2000)
+    assert_allclose(jd.SeriesDensity(np.r_[x, x[:400] + 30]).sf(15), 1 / 6, atol=0.02)
+    with pytest.raises(ValueError, match="17% of the data lie too far out"):
+        jd.SeriesDensity(np.r_[x, x[:400] + 3000])
+
+
 def test_refusals():
     for data, options, message in [
         ([1, 2], {"basis": "haar"}, "basis must be one of"),
@@ -109,7 +121,7 @@ def test_refusals():
         (jd.KDE, 4 / 5),
         (jd.KNNDensity, 1 / 2),  # With k near the root of n, the variance leads.
         (lambda x: jd.KNNDensity(x, round(len(x) ** 0.8 / 3)), 4 / 5),
-        (jd.SeriesDensity, 0.9),  # One, less a logarithm, for so smooth a density.
+        (jd.SeriesDensity, 1),  # Up to a logarithm, for so smooth a density.
     ],
 )
 def test_squared_error_falls_at_its_rate(estimate, rate, rng):

@@ -56,7 +56,7 @@ def check_shape(value: Any, dim: int) -> tuple[int, ...]:
     return sizes
 
 
-def bound_pairs(bounds: Any, dim: int) -> list[Any]:
+def bound_pairs(bounds: Any, dim: int, name: str = "bounds") -> list[Any]:
     """``(low, high)`` for each axis, from one such pair or one per axis. An end may be None."""
 
     def is_sequence(value: Any) -> bool:
@@ -67,22 +67,24 @@ def bound_pairs(bounds: Any, dim: int) -> list[Any]:
     )
     pairs = [(None, None) if pair is None else pair for pair in pairs]
     if len(pairs) != dim or not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
-        raise ValueError(f"bounds must be (low, high) or {dim} such pairs, not {bounds!r}")
+        raise ValueError(f"{name} must be (low, high) or {dim} such pairs, not {bounds!r}")
     return pairs
 
 
-def read_bounds(bounds: Any, dim: int, default: Callable[[], Array] | None = None) -> Array:
+def read_bounds(
+    bounds: Any, dim: int, default: Callable[[], Array] | None = None, name: str = "bounds"
+) -> Array:
     """`bound_pairs` as ``(d, 2)`` finite ends. None takes ``default()``."""
-    pairs = bound_pairs(bounds, dim)
+    pairs = bound_pairs(bounds, dim, name)
     if default and any(end is None for pair in pairs for end in pair):
         pairs = [
             [usual if end is None else end for end, usual in zip(*both, strict=True)]
             for both in zip(pairs, default(), strict=True)
         ]
-    box = as_floats([list(pair) for pair in pairs], "bounds")
+    box = as_floats([list(pair) for pair in pairs], name)
     box = box if is_traced(box) else box.astype(np.float64)
     good = (abs(box) < np.inf) & (box[:, :1] < box[:, 1:])
-    return require(box, good, "bounds", "finite and increasing", "pass (low, high) for each axis")
+    return require(box, good, name, "finite and increasing", "pass (low, high) for each axis")
 
 
 def check_tolerance(value: Any, name: str) -> float:

@@ -20,7 +20,7 @@ from jaxdens.decision.surfaces import Boundary
 from jaxdens.densities.base import Density
 from jaxdens.engine.arrays import Array, is_traced, matmul, standard_promotion
 
-_CHUNK = 2**17  # Numbers that normal classes work on while they are in the cache.
+_CHUNK = 2**18  # Numbers that normal classes work on while they are in the cache.
 
 
 class BayesClassifier(Pytree):
@@ -215,7 +215,7 @@ class BayesClassifier(Pytree):
         exact: bool = False,
         dtype: Any = None,
     ) -> Array:
-        """``finish`` of the log densities, which may all be shifted unless they must be ``exact``."""
+        """``finish`` of the log densities, which may all be shifted unless ``exact``."""
         host, (points, shape) = self._host, self._layout.read(x, "X")
         hidden = is_traced(*jax.tree.leaves(host))
         with np.errstate(all="ignore"):

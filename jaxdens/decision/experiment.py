@@ -52,8 +52,8 @@ def estimate_error(
     ----------
     method : {"loo", "kfold", "holdout", "bootstrap", "resubstitution"}
         Leave each row out in turn; leave out each of so many ``folds``; test on a share
-        ``test_size`` of the rows; Efron and Tibshirani's .632+ rule on so many ``draws``; or test on
-        the fitted rows, which flatters. Every split is made within each class.
+        ``test_size`` of the rows; Efron and Tibshirani's .632+ rule on so many ``draws``; or test
+        on the fitted rows, which flatters. Every split is made within each class.
     level : float
         Of the interval, which is Clopper and Pearson's for the rows that were tested.
     seed : int, NumPy Generator or JAX key
@@ -62,7 +62,7 @@ def estimate_error(
     --------
     >>> estimate_error([0.0, 1.0, 2.0, 4.4, 5.0, 6.0, 7.0], [0, 0, 0, 0, 1, 1, 1], "kde").confusion
     array([[3, 1],
-           [0, 3]])
+           [1, 2]])
     """
     check_choice(method, "method", _METHODS)
     data, share = read_labelled(X, y, weights, counts), check_level(level)

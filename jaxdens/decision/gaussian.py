@@ -118,7 +118,8 @@ def fit_gaussians(
     fit = Gaussians(
         covariance, units, means, masses, scatters, divisors, 1 - pull, pull * variances
     )
-    if not dense:  # A class in which a column is constant is as narrow there as it may be.
+    if not dense:  # A class in which a column is constant is narrow there, but not a spike.
+        floors = floors + 0.01 * constant(variances)
         return fit._replace(additions=fit.additions + xp.where(fit.matrices > 1e-28, 0, floors))
     additions = xp.diag(fit.additions + xp.where(varies, 0, floors))
     widths = xp.where(varies, constant(variances), 1) ** 0.5
@@ -142,8 +143,8 @@ def _correlations(matrices: Array) -> tuple[Array, Array]:
 def _fill(within: Array, between: Array, varies: Array, least: Array) -> Array:
     """What to add for the directions in which no class varies.
 
-    One in which the means agree gets a wide variance, and then drops out of every comparison. One in
-    which they differ separates the classes perfectly, and gets a narrow variance.
+    One in which the means agree gets a wide variance, and then drops out of every comparison. One
+    in which they differ separates the classes perfectly, and gets a narrow variance.
     """
     xp, (matrix, scales) = namespace(within, between), _correlations(within)
     values, vectors = xp.linalg.eigh(matrix)

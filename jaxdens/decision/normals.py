@@ -90,7 +90,9 @@ class Scorer(NamedTuple):
         columns = (points if self.centre is None else subtract(points, self.centre)).T
         product = matmul if traced else np.matmul
         if self.shifts is None:
-            return product(self.factors, columns) + self.constants[:, None]
+            scores = product(self.factors, columns)
+            scores += self.constants[:, None]
+            return scores
         if self.factors.ndim == 2:
             white = self.factors[..., None] * columns
         else:

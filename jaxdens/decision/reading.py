@@ -68,8 +68,8 @@ def read_loss(loss: Any, count: int) -> Array:
     costs = as_floats(loss, "loss")
     if costs.shape not in ((count, count), (count + 1, count)):
         raise ValueError(
-            f"loss must have shape ({count}, {count}), with a row for each decision and a column for "
-            f"each true class, or one more row for rejecting, but it has shape {costs.shape}"
+            f"loss must have shape ({count}, {count}), with a row for each decision and a column "
+            f"for each true class, or one more row for rejecting, not {costs.shape}"
         )
     return keep(
         require(costs, abs(costs) < np.inf, "loss", "finite", "use a large cost"), like=loss

@@ -45,15 +45,24 @@ def decide(logs: Array, priors: Array, loss: Array) -> Array:
     """The row of ``loss`` that has least risk, or the likeliest class; -1 where there is NaN."""
     xp = namespace(logs, priors, loss)
     if loss is None:
+        merits = logs + log(priors.reshape(len(priors), -1))
+        top = merits.max(axis=0)
+        if xp is np and np.isfinite(top.sum()):
+            return _first_at(merits, top)
         merits = _relative(logs, priors)
     else:  # Taking off what a class costs in any case keeps small differences in risk.
         merits = -matmul(loss - loss.min(axis=0), posterior(logs, priors))
     top = merits.max(axis=0)
-    if xp is not np or len(merits) > 8:
-        return xp.where(xp.isnan(top), -1, merits.argmax(axis=0))
+    return xp.where(xp.isnan(top), -1, _first_at(merits, top))
+
+
+def _first_at(merits: Array, top: Array) -> Array:
+    if namespace(merits) is not np or len(merits) > 100:
+        return merits.argmax(axis=0)
     # NumPy's `argmax` is slow along a short axis.
-    behind, choices = np.ones(len(top), bool), np.zeros(len(top), np.int8)
-    for row in merits[:-1]:
+    behind = merits[0] != top
+    choices = behind.astype(np.int8)
+    for row in merits[1:-1]:
         behind &= row != top
         choices += behind
-    return np.where(np.isnan(top), np.int8(-1), choices)
+    return choices

@@ -55,8 +55,8 @@ class Boundary(Pytree):
     def kind(self) -> str:
         """``"hyperplane"``, ``"quadric"``, or ``"empty"`` if one class is preferred everywhere.
 
-        In two dimensions a quadric is a ``"circle"``, ``"ellipse"``, ``"parabola"``, ``"hyperbola"``
-        or ``"pair of lines"``, and in one it is a ``"pair of points"``.
+        In two dimensions a quadric is a ``"circle"``, ``"ellipse"``, ``"parabola"``,
+        ``"hyperbola"`` or ``"pair of lines"``, and in one it is a ``"pair of points"``.
         """
         if is_traced(*self._form):
             raise TypeError(

@@ -89,7 +89,7 @@ class _Line(NamedTuple):
         (rows, counts, _), (start, stop) = self.points, self._ends(radius, True)
         xp = namespace(self.queries)
         if counts is not None:  # Step over rows that have none.
-            totals = xp.append(0, xp.cumsum(counts))
+            totals = xp.append(0, xp.cumsum(counts > 0))
             start = xp.searchsorted(totals, totals[start], side="left")
             stop = xp.searchsorted(totals, totals[stop], side="right") - 1
         rows = xp.concatenate([rows[:1] - np.inf, rows, rows[:1] + np.inf])
@@ -98,10 +98,7 @@ class _Line(NamedTuple):
     def within(self, radius: Array, closed: bool) -> tuple[Array, Array]:
         (_, counts, shares), (start, stop) = self.points, self._ends(radius, closed)
         share = None if shares is None else range_sums(shares, start, stop)
-        if counts is None:
-            return (stop - start).clip(0), share
-        totals = namespace(counts, start).append(0, counts.cumsum())
-        return (totals[stop] - totals[start]).clip(0), share
+        return (stop - start).clip(0) if counts is None else range_sums(counts, start, stop), share
 
 
 class _Listed(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,13 @@ def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[A
     dim = sample.layout.dim
     asked = _per_axis(bins, dim)
     given = [not isinstance(own, str | int) for own in asked]
-    free = [(low is None, high is None) for low, high in bound_pairs(bounds, dim)]
+    free = [(low is None, high is None) for low, high in bound_pairs(bounds, dim, "range")]
     free = [
         (False, False) if is_given else ends for ends, is_given in zip(free, given, strict=True)
     ]
-    box: Array = None if all(given) else read_bounds(bounds, dim, lambda: _data_range(sample))
+    box: Array = (
+        None if all(given) else read_bounds(bounds, dim, lambda: _data_range(sample), "range")
+    )
     counts: list[Any] = [
         _apply(own, sample, axis, box[axis], whole) if isinstance(own, str) else own
         for axis, own in enumerate(asked)
@@ -88,7 +91,7 @@ def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[A
     while math.prod(counts[axis] for axis in ruled) > max(most, 1):
         axis = max(ruled, key=counts.__getitem__)
         counts[axis] = min(int(most), counts[axis] * 15 // 16)
-    check_cells([len(c) - 1 if is_given else c for c, is_given in zip(counts, given, strict=True)])
+    _check_cells([len(c) - 1 if is_given else c for c, is_given in zip(counts, given, strict=True)])
     edges = tuple(
         own if given[axis] else _even(box[axis], own, sample, all(free[axis]), axis in ruled)
         for axis, own in enumerate(counts)
@@ -96,10 +99,36 @@ def choose_edges(sample: Sample, bins: Any, bounds: Any, whole: bool) -> tuple[A
     return edges, tuple(free)
 
 
-def check_cells(shape: list[int]) -> None:
-    if math.prod(shape) > MOST_CELLS:
+def grow(edges: tuple[Array, ...], free: Any, box: Array) -> tuple[Any, Any]:
+    """Edges whose ``free`` ends hold the ``(d, 2)`` box, and how many bins each end has gained."""
+    widths = np.array([np.ptp(own) / (len(own) - 1) for own in edges])
+    gaps = np.array(
+        [(own[0] - low, high - own[-1]) for own, (low, high) in zip(edges, box, strict=True)]
+    )
+    enough = np.where(
+        np.array(free) & (gaps > 0), np.minimum(gaps / widths[:, None] + 2, 2.0**62), 0
+    )
+    if enough.any():
+        shape = [len(own) - 1 + int(more.sum()) for own, more in zip(edges, enough, strict=True)]
+        _check_cells(shape, max(_MOST_BY_RULE, 4 * math.prod(map(len, edges))))
+    grown, added = [], []
+    for own, (before, after), width, (low, high) in zip(
+        edges, enough.astype(int), widths, box, strict=True
+    ):
+        below = own[0] - width * np.arange(before + 1)
+        # The last bin holds its high edge. So that the next ones do too, theirs lie just beyond.
+        above = own[-1] + width * np.arange(after + 1)
+        above = np.nextafter(above, np.inf) if after else above
+        before, after = min(before, (below > low).sum()), min(after, (above < high).sum())
+        grown.append(np.concatenate([below[before:0:-1], own[:-1], above[: after + 1]]))
+        added.append((before, after))
+    return tuple(grown), added
+
+
+def _check_cells(shape: list[int], most: int = MOST_CELLS) -> None:
+    if math.prod(shape) > most:
         raise ValueError(
-            f"the histogram would have {math.prod(shape):,} cells, and the most is {MOST_CELLS:,}; "
+            f"the histogram would have {math.prod(shape):,} cells, and the most is {most:,}; "
             "pass fewer bins or a range, or use KDE or KNNDensity"
         )
 
@@ -108,7 +137,7 @@ def _per_axis(bins: Any, dim: int) -> list[Any]:
     """A rule's name, an int or an array of edges for each axis."""
     if isinstance(bins, str) or not (isinstance(bins, list | tuple) or np.ndim(bins)):
         bins = [bins] * dim
-    elif len(bins) != dim and not isinstance(bins[0], str) and not np.ndim(bins[0]):
+    elif len(bins) != dim and not any(isinstance(b, str) or np.ndim(b) for b in islice(bins, 1)):
         bins = [bins] * dim  # The same edges on each axis.
     if len(bins) != dim:
         raise ValueError(f"bins has {len(bins)} entries, but the data have {dim} columns")
@@ -146,7 +175,9 @@ def _apply(rule: str, sample: Sample, axis: int, ends: Array, whole: bool) -> in
     if len(x) < 2 or not np.ptp(x):
         return 1
     column = _Column(x, sample)
-    width = max(RULES[rule](column) * column.span, 0)
+    width = RULES[rule](column) * column.span
+    if rule == "auto":  # The best width shrinks more slowly in more dimensions.
+        width *= column.size ** (1 / 3 - 1 / (2 + sample.layout.dim))
     return math.ceil(min((ends[1] - ends[0]) / max(width, whole), 2**62)) if width else 1
 
 

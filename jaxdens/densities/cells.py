@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, fresh, to_caller
 from jaxdens.boundary.checks import require
+from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.random import Random
 from jaxdens.densities import moments
 from jaxdens.densities.base import ProperDensity
@@ -36,6 +37,9 @@ class Cells(NamedTuple):
     def below(self, points: Array) -> Array:
         """The mass at or below each point on every axis."""
         xp, sides = namespace(points, self.masses), []
+        if len(self.edges) > 5:  # There are too many corners to interpolate between.
+            size, traced = max(1, 2**22 // self.masses.size), xp is not np
+            return map_chunks(self._covered, points, size, traced)
         totals = xp.pad(self.masses, [(1, 0)] * len(self.edges))
         for axis, (edges, x) in enumerate(zip(self.edges, points.T, strict=True)):
             totals, cell = totals.cumsum(axis=axis), find_cell(edges, x)
@@ -45,6 +49,15 @@ class Cells(NamedTuple):
         return (
             sum(totals[cells] * math.prod(shares) for cells, shares in corners) / totals.ravel()[-1]
         )
+
+    def _covered(self, points: Array) -> Array:
+        totals = self.masses.reshape(-1, 1)
+        for edges, x in zip(self.edges, points.T, strict=True):
+            shares = ((x - edges[:-1, None]) / (edges[1:] - edges[:-1])[:, None]).clip(0, 1)
+            totals = (totals.reshape(len(shares), -1, totals.shape[1]) * shares[:, None]).sum(
+                axis=0
+            )
+        return totals[0]
 
     def quantile(self, q: Array) -> Array:
         xp, (edges,) = namespace(q, self.masses), self.edges

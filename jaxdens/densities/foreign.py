@@ -11,7 +11,7 @@ from jaxdens.engine.arrays import Array
 
 
 class ForeignDensity(Density):
-    """An object with ``logpdf`` or ``logpmf`` for rows of points, and ``dim`` if that is not one."""
+    """An object with ``logpdf`` or ``logpmf`` for rows of points, and ``dim`` unless it is one."""
 
     _static = ("source", "_layout")
     source: Any

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import fresh, is_jax, result_type, to_caller, to_jax
+from jaxdens.boundary.arrays import fresh, is_jax, on_host, result_type, to_caller, to_jax
 from jaxdens.boundary.chunks import add_chunks, map_chunks
 from jaxdens.boundary.samples import Sample, extent, read_more, read_sample
 from jaxdens.densities import bins as rules
@@ -71,8 +71,8 @@ class Histogram(CellDensity):
         edges, free = rules.choose_edges(sample, bins, range, whole)
         self._set(_layout=sample.layout, _free=free, _edges=edges)
         self._set(_totals=self._tally(sample), _zero=result_type(dtype, sample.points))
-        if isinstance(data, jax.Array):
-            self._set(**to_jax({name: vars(self)[name] for name in self._leaves}))
+        if isinstance(data, jax.Array):  # Edges and totals keep their 64 bits.
+            self._set(_zero=to_jax(self._zero))
 
     @property
     def edges(self) -> tuple[Array, ...]:
@@ -83,7 +83,8 @@ class Histogram(CellDensity):
     def counts(self) -> Array:
         """Each cell's total: integers, unless there are weights."""
         totals = self._totals[..., :-1].reshape(*self._totals.shape[:-1], *self._shape)
-        return to_caller(totals, totals.dtype, is_jax(self))
+        fits = is_traced(totals) or bool(on_host(totals).max() < 2**31)
+        return to_caller(totals, totals.dtype, is_jax(self) and fits)
 
     @property
     def outside(self) -> Array:
@@ -104,7 +105,7 @@ class Histogram(CellDensity):
         if not is_traced(sample.points, sample.shares, *jax.tree.leaves(host)):
             host = host._grown(sample)
         updated = host._with({"_totals": fresh(host._totals) + host._tally(sample)})
-        return to_jax(updated) if is_jax(self) else updated
+        return updated._with({"_zero": self._zero})
 
     def __repr__(self) -> str:
         known = hasattr(self._edges[0], "shape")
@@ -133,7 +134,7 @@ class Histogram(CellDensity):
 
     @property
     def _total(self) -> Array:
-        total = self._totals[:-1].sum()
+        total = (1.0 * self._totals[:-1]).sum()
         if not is_traced(total) and not total:
             raise ValueError("no row lies within the edges, so there is no density; widen them")
         return total
@@ -143,21 +144,24 @@ class Histogram(CellDensity):
         return Cells(self._edges, (self._totals[:-1] / self._total).reshape(self._shape))
 
     def _logpdf(self, points: Array) -> Array:
-        traced, total = is_traced(points, *jax.tree.leaves(self)), self._total
-        xp, even = jnp if traced else np, self._even
-        edges, totals = jax.tree.map(
-            xp.asarray,
-            fresh((self._edges, self._totals)) if traced else (self._edges, self._totals),
-        )
+        traced, edges = is_traced(points, *jax.tree.leaves(self)), self._edges
+        with np.errstate(all="ignore"):
+            tables = self._totals / self._total, [namespace(e).log(e[1:] - e[:-1]) for e in edges]
+        if traced and not is_traced(*edges):  # Far from zero, float32 would merge the edges.
+            origin = np.float32([e[0] if abs(e[0]) > 64 * np.ptp(e) else 0 for e in edges])
+            points = points - origin
+            edges = tuple(e - float(o) for e, o in zip(edges, origin, strict=True))
+        xp, even = jnp if traced else np, tuple(map(is_even, edges))
+        edges, (shares, log_widths) = jax.tree.map(xp.asarray, (edges, tables))
 
         def evaluate(points: Array) -> Array:
             cells = cell_of(edges, points, even)
-            live = (cells < len(totals) - 1) & (totals[cells] != 0)
-            values = xp.log(xp.where(live, totals[cells] / total, 1))
-            for own in reversed(edges):
-                cells, place = xp.divmod(cells, len(own) - 1)
-                values -= xp.log(own[place + 1] - own[place])
-            unknown = reduce(xp.logical_or, xp.isnan(points).T) | ~(total > 0)
+            live = (cells < len(shares) - 1) & (shares[cells] != 0)
+            values = xp.log(xp.where(live, shares[cells], 1))
+            for logs in reversed(log_widths):
+                cells, place = xp.divmod(cells, len(logs))
+                values -= logs[place]
+            unknown = reduce(xp.logical_or, xp.isnan(points).T) | xp.isnan(shares[0])
             return xp.where(unknown, np.nan, xp.where(live, values, -np.inf))
 
         with np.errstate(all="ignore"):
@@ -197,29 +201,6 @@ class Histogram(CellDensity):
     def _grown(self, sample: Sample) -> Self:
         if not np.any(self._free):
             return self
-        added, widths = [], [(edges[-1] - edges[0]) / (len(edges) - 1) for edges in self._edges]
-        for edges, (low, high), free, width in zip(
-            self._edges, extent(sample), self._free, widths, strict=True
-        ):
-            gaps = edges[0] - low, high - edges[-1]
-            # The margin makes sure that rounding leaves no row outside.
-            added.append(
-                [
-                    int(min(gap / width + 1.001, 1e30)) if own and gap > 0 else 0
-                    for gap, own in zip(gaps, free, strict=True)
-                ]
-            )
-        if not np.any(added):
-            return self
-        rules.check_cells([bins + sum(more) for bins, more in zip(self._shape, added, strict=True)])
-        grown = []
-        for edges, (before, after), width in zip(self._edges, added, widths, strict=True):
-            # The old last bin holds its high edge, so the next starts just beyond that.
-            last = np.nextafter(edges[-1], np.inf) if after else edges[-1]
-            below, above = (
-                edges[0] - width * np.arange(before, 0, -1),
-                last + width * np.arange(after + 1),
-            )
-            grown.append(np.concatenate([below, edges[:-1], above]))
+        edges, added = rules.grow(self._edges, self._free, extent(sample))
         totals = np.append(np.pad(self._totals[:-1].reshape(self._shape), added), self._totals[-1])
-        return self._with({"_edges": tuple(grown), "_totals": totals})
+        return self._with({"_edges": edges, "_totals": totals})

@@ -52,13 +52,14 @@ class KNNDensity(Density):
     3.0 0.0667
     """
 
-    _leaves = ("_points", "_origin", "_root", "_count", "_zero")
+    _leaves = ("_points", "_origin", "_root", "_count", "_zero", "_source")
     _static = ("_layout", "k", "metric")
     _points: Points  # Less the origin, and divided by the root.
     _origin: Array
     _root: Array  # A power of two, or the covariance's factor.
     _count: Array
     _zero: Array
+    _source: Array  # A zero of the type that the rows came in.
     k: int
     metric: str
 
@@ -91,13 +92,8 @@ class KNNDensity(Density):
         origin = choose_origin(sample._replace(points=points), roots.axis_units(root), points.dtype)
         self._set(_origin=origin, _root=root)
         shares = None if sample.weights is None else sample.shares
-        leaves = (
-            Points(self._place(points), repeats, shares),
-            origin,
-            root,
-            count,
-            result_type(dtype, sample.points),
-        )
+        types = result_type(dtype, sample.points), result_type(None, sample.points)
+        leaves = Points(self._place(points), repeats, shares), origin, root, count, *types
         leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
         self._set(**dict(zip(self._leaves, leaves, strict=True)))
 
@@ -147,28 +143,40 @@ class KNNDensity(Density):
         offsets /= self._root
         return offsets
 
-    def _balls(self, placed: Array, k: int) -> Balls:
-        xp, eps = namespace(placed, self._root), np.finfo(np.float64).eps
-        # The rounding of the coordinates, or of whitening them, blurs a distance of zero.
-        if self._root.ndim:
-            undo, own = abs(roots.whitening(self._root, self.dim)), np.finfo(placed.dtype).eps
-            sizes = matmul(matmul(abs(placed), abs(self._root.T)), undo)
-            blur = (4 * self.dim * own * sizes + eps * matmul(abs(self._origin), undo)).max(axis=1)
-        else:
-            blur = eps * (_longest(placed) + abs(self._origin).max() / self._root)
+    def _blur(self, placed: Array, given: np.dtype[Any]) -> Array:
+        """How far rounding may have moved points of this type from rows that they stand for."""
+        xp, fine, coarse = namespace(placed), np.finfo(float).eps, np.finfo(np.float32).eps
+        undo = abs(roots.whitening(self._root, self.dim)) if self._root.ndim else None
+        sizes, origin = _longest(placed), abs(self._origin)
+        origin = origin.max() / self._root if undo is None else matmul(origin, undo).max()
+        # The limits keep one column that is far from zero from blurring the others.
+        blur = xp.minimum(fine * (sizes + origin) + 1e-13, 1e-6)
+        if given != self._source.dtype or placed.dtype == np.float32:
+            moved = (sizes + origin) if given != self._source.dtype else origin + 0 * sizes
+            blur = blur + xp.minimum(coarse * moved, 1e-4)
+        if undo is None:
+            return blur
+        terms = matmul(matmul(abs(placed), abs(self._root.T)), undo).max(axis=1)
+        return blur + 4 * self.dim * np.finfo(placed.dtype).eps * terms
+
+    def _balls(self, placed: Array, k: int, given: np.dtype[Any]) -> Balls:
+        blur = self._blur(placed, given)
         if not is_traced(placed, *jax.tree.leaves(self)):
             return self._finder(_wide(placed), k, blur)
         dtype = jnp.result_type(placed, self._points.rows)
         arrays = jax.tree.map(lambda a: jnp.asarray(a, dtype), fresh((self._points, placed, blur)))
-        return _trace(*arrays[:2], k, constant(xp.asarray(arrays[2])), _POWERS[self.metric])
+        # The barrier keeps XLA from sorting known rows as it compiles, which is very slow.
+        points, placed, blur = jax.lax.optimization_barrier(arrays)
+        return _trace(points, placed, k, constant(blur), _POWERS[self.metric])
 
     def _at(self, points: Array) -> tuple[Balls, Array]:
         """The balls, and what to add to a distance: infinity or NaN for a point that is so."""
         xp, finite = namespace(points), namespace(points).isfinite(points)
         if xp is np and finite.all():
-            return self._balls(self._place(_wide(points)), self.k), 0
+            return self._balls(self._place(_wide(points)), self.k, points.dtype), 0
         excess = xp.where(finite, 0, abs(constant(points))).sum(axis=1)
-        return self._balls(self._place(xp.where(finite, _wide(points), 0)), self.k), excess
+        placed = self._place(xp.where(finite, _wide(points), 0))
+        return self._balls(placed, self.k, points.dtype), excess
 
     def _kth_distance(self, points: Array) -> Array:
         if not len(points):
@@ -201,10 +209,17 @@ class KNNDensity(Density):
         if not is_traced(total) and total <= self.k:
             raise ValueError(f"leaving one out needs over k = {self.k} observations; lower k")
         # A row is its own nearest neighbour, unless it has no weight.
-        balls, own = self._balls(rows, self.k + 1), 1 if counts is None else 1.0 * (counts > 0)
+        balls, own = (
+            self._balls(rows, self.k + 1, self._source.dtype),
+            1 if counts is None else 1.0 * (counts > 0),
+        )
         xp = namespace(balls.radius)
         if counts is not None and (is_traced(counts) or not counts.all()):
-            balls = jax.tree.map(lambda a, b: xp.where(own, a, b), balls, self._balls(rows, self.k))
+            balls = jax.tree.map(
+                lambda a, b: xp.where(own, a, b),
+                balls,
+                self._balls(rows, self.k, self._source.dtype),
+            )
         count = balls.count - own
         if shares is None:
             share = count / (total - own)

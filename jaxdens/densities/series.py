@@ -5,17 +5,24 @@ from functools import cached_property, reduce
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import as_floats, fresh, result_type, subtract, to_jax
-from jaxdens.boundary.checks import bound_pairs, check_choice, check_size, read_bounds, require
+from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
+from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.chunks import add_chunks, map_chunks
-from jaxdens.boundary.samples import Sample, extent, read_sample
-from jaxdens.densities import moments
+from jaxdens.boundary.samples import Sample, read_sample
 from jaxdens.densities.cells import CellDensity, Cells
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, standard_promotion
+from jaxdens.densities.frames import check_reach, choose_frame
+from jaxdens.engine.arrays import (
+    Array,
+    constant,
+    fold,
+    is_traced,
+    matmul,
+    namespace,
+    standard_promotion,
+)
 from jaxdens.engine.bases import BASES, Basis
 
 # For each number of dimensions, on each axis.
@@ -28,8 +35,8 @@ _CHUNK = 2**19  # Values of basis functions in memory at once.
 class SeriesDensity(CellDensity):
     """``sum_j c_j f_j(x)`` for orthonormal ``f_j``, where ``c_j`` is the sample mean of ``f_j``.
 
-    That series can be negative. The density is its positive part, scaled to mass one. Up to four
-    dimensions use products of the functions.
+    That series can be negative. The density is the part of it above a small level, of mass one. Up
+    to four dimensions use products of the functions.
 
     Parameters
     ----------
@@ -76,7 +83,9 @@ class SeriesDensity(CellDensity):
         shape, zero = _read_terms(terms, sample), result_type(dtype, sample.points)
         if not is_traced(sample.points):
             sample = sample._replace(points=sample.points.astype(np.float64, copy=False))
-        origin, unit = _choose_frame(sample, basis, bounds)
+        origin, unit = choose_frame(sample, basis, bounds, shape)
+        if isinstance(terms, str) and np.isinf(BASES[basis].high):
+            unit = check_reach(sample, basis, shape, origin, unit)
         self._set(_origin=origin, _unit=unit)
         automatic, traced = isinstance(terms, str), is_traced(sample.points, sample.shares, unit)
 
@@ -145,7 +154,8 @@ class SeriesDensity(CellDensity):
         return map_chunks(evaluate, points, _rows(shape), traced) if len(points) else np.zeros(0)
 
     def _logpdf(self, points: Array) -> Array:
-        values, mass = self._sum(points), self._table[1]
+        _, level, mass = self._table
+        values = self._sum(points) - level
         xp, empty = namespace(values, mass), values <= 0
         logs = xp.log(xp.where(empty, 1, values)) - xp.log(mass) - xp.log(self._unit).sum()
         return xp.where(empty, -np.inf, logs)
@@ -155,17 +165,17 @@ class SeriesDensity(CellDensity):
         return self._table[0]
 
     @property
-    def _table(self) -> tuple[Cells, Array]:
+    def _table(self) -> tuple[Cells, Array, Array]:
         """A traced one is not kept, since it belongs to the trace that asked."""
         return self._tabulate() if is_traced(*jax.tree.leaves(self)) else self._kept_table
 
     @cached_property
-    def _kept_table(self) -> tuple[Cells, Array]:
+    def _kept_table(self) -> tuple[Cells, Array, Array]:
         return self._tabulate()
 
-    def _tabulate(self) -> tuple[Cells, Array]:
-        """The positive part on fine cells, and its mass."""
-        masses, edges = self._standard, []
+    def _tabulate(self) -> tuple[Cells, Array, Array]:
+        """The density on fine cells, the level, and the mass above that level."""
+        masses, edges, volumes = self._standard, [], np.ones(())
         for j, terms in enumerate(self._standard.shape):
             count = min(_CELLS[self.dim], max(2**12, 256 * terms))
             cuts, integrals = _integrate(BASES[self.basis], terms, count)
@@ -173,9 +183,31 @@ class SeriesDensity(CellDensity):
             masses = matmul(masses.reshape(terms, -1).T, integrals).reshape(
                 *masses.shape[1:], count
             )
+            volumes = volumes[..., None] * np.diff(cuts)
             edges.append(self._origin[j] + self._unit[j] * cuts)
-        masses = masses.clip(0)
-        return Cells(tuple(edges), masses / masses.sum()), masses.sum()
+        level = _level(masses, volumes)
+        masses = (masses - level * volumes).clip(0)
+        return Cells(tuple(edges), masses / masses.sum()), level, masses.sum()
+
+
+def _level(masses: Array, volumes: Array) -> Array:
+    """The level above which the series has its own total mass (Glad, Hjort and Ushakov, 2003).
+
+    Merely dropping the troughs of a ripple would keep its crests, and put mass far from the data.
+    """
+    total, fixed = (
+        namespace(masses).maximum(masses.sum(), masses.clip(0).sum() / 2),
+        constant(masses),
+    )
+
+    def raised(level: Array, masses: Array, total: Array) -> Array:
+        kept = fixed > level * volumes
+        return ((masses * kept).sum() - total) / (volumes * kept).sum()
+
+    level = fold(
+        lambda level, _: raised(level, fixed, constant(total)), 0 * fixed.sum(), np.arange(8)
+    )
+    return raised(level, masses, total).clip(0)
 
 
 def _integrate(basis: Basis, terms: int, count: int) -> tuple[Array, Array]:
@@ -212,61 +244,13 @@ def _read_terms(terms: Any, sample: Sample) -> tuple[int, ...]:
         raise ValueError(f"a series serves up to 4 dimensions, not {dim}; use KDE or KNNDensity")
     if isinstance(terms, str):
         check_choice(terms, "terms", ["auto"])
-        size = len(sample.points) if is_traced(sample.size) else sample.size
-        return (min(_MOST_TRIED[dim], 2 + int(4 * size ** (1 / (2 + dim)))),) * dim
+        return (_MOST_TRIED[dim],) * dim
     shape = tuple(check_size(n, "terms") for n in (terms if np.ndim(terms) else [terms] * dim))
     if len(shape) != dim or not 1 <= min(shape) <= max(shape) <= _MOST_TERMS[dim]:
         raise ValueError(
             f"terms must be from 1 to {_MOST_TERMS[dim]} on each of {dim} axes, not {terms}"
         )
     return shape
-
-
-def _choose_frame(sample: Sample, basis: str, bounds: Any) -> tuple[Array, Array]:
-    """The origin and the unit of each axis."""
-    points, shares, dim = sample.points, sample.shares, sample.layout.dim
-    xp, pairs = namespace(points, shares), bound_pairs(bounds, dim)
-    open_sides = np.isinf(BASES[basis][1:3])
-    if any(
-        end is not None and np.isfinite(end)
-        for pair in pairs
-        for end in np.array(pair, object)[open_sides]
-    ):
-        raise ValueError(
-            f"the {basis} basis cannot have these bounds; use legendre, cosine or fourier"
-        )
-    if not open_sides.any():
-        box = extent(sample)
-        margin = (box[:, 1:] - box[:, :1]) / xp.maximum(sample.size - 1, 1) * np.array([-1, 1])
-        _check_spread(box[:, 1] - box[:, 0] + np.array([None not in pair for pair in pairs]))
-        low, high = read_bounds(bounds, dim, lambda: box + margin).T
-        return low, _check_inside(sample, low, high, high - low)
-    weighting = () if sample.uniform else (shares, sample.size)
-    first, median, third = moments.quantiles(points.T, (0.25, 0.5, 0.75), *weighting)
-    mean, offsets = moments.deviations(points.T, shares)
-    if basis == "laguerre":  # The first function is then the exponential density that fits.
-        low = as_floats([0.0 if pair[0] is None else pair[0] for pair in pairs], "bounds")
-        unit = _check_inside(sample, low, np.inf, mean - low)
-        unit = xp.where(median > low, xp.minimum(unit, 3 * (median - low)), unit)
-        return low, _check_spread(unit) / 2
-    units, matrix = moments.spread_of(offsets, shares)
-    deviation = _check_spread(units * xp.diagonal(matrix) ** 0.5)
-    # Outliers would leave the bulk too narrow for the functions to resolve.
-    robust = (third - first < 0.5 * deviation) & (third - first > 1e-9 * abs(median))
-    return xp.where(robust, median, mean), xp.where(robust, (third - first) / 1.349, deviation)
-
-
-def _check_spread(widths: Array) -> Array:
-    if not is_traced(widths) and not (widths > 0).all():
-        raise ValueError(f"column {widths.argmin()} of data is constant, so a series has no scale")
-    return namespace(widths).where(widths > 0, widths, np.nan)
-
-
-def _check_inside(sample: Sample, low: Array, high: Array, unit: Array) -> Array:
-    """``unit``, or NaN if a traced row is outside."""
-    inside = (sample.points >= low) & (sample.points <= high) | (sample.shares == 0)[:, None]
-    require(sample.points, inside, "data", "within bounds", "widen them, or drop such rows")
-    return unit * jnp.where(inside.all(), 1, np.nan) if is_traced(inside) else unit
 
 
 def _truncate(means: Array, squares: Array, size: Array, basis: str) -> Array:

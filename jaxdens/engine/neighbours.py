@@ -55,6 +55,8 @@ def kth_distance(queries: Array, data: Array, k: int, *, metric: str = "euclidea
             f"queries and data must be (m, d) and (n, d), with 1 <= k <= n: {queries.shape}, "
             f"{data.shape}, k = {k}"
         )
+    if metric not in POWERS:
+        raise ValueError(f"metric must be one of {', '.join(POWERS)}, not {metric!r}")
     dtype = jnp.promote_types(jnp.result_type(queries, data, float), np.float32)
     queries, data, power = queries.astype(dtype), data.astype(dtype), POWERS[metric]
     finite, spoiled = jnp.isfinite(queries), jnp.where(jnp.isnan(data).any(), np.nan, 0)
@@ -71,8 +73,10 @@ def kth_distance(queries: Array, data: Array, k: int, *, metric: str = "euclidea
 def typical_size(points: Array) -> Array:
     """A power of two near the points' spread, in which unit squares stay within range."""
     xp, few = namespace(points), constant(points[:: len(points) // 64 + 1])
-    sizes = xp.sort(abs(few - middle(few)).max(axis=1))
-    size = xp.where(sizes[len(few) // 2] > 0, sizes[len(few) // 2], abs(few).max())
+    offsets = abs(few - middle(few))
+    sizes = xp.sort((offsets * (offsets > 4 * np.finfo(few.dtype).eps * abs(few))).max(axis=1))
+    size = sizes[(len(few) - 1 + (sizes == 0).sum()) // 2]  # The median of those above rounding.
+    size = xp.where(size > 0, size, abs(few).max())
     return power_of_two(xp.where(size > 0, size, 1))
 
 

@@ -45,7 +45,8 @@ class QuadraticForm(NamedTuple):
         """
         xp, fixed = namespace(*self), QuadraticForm(*map(constant, self))
         (a, b, c), info = fixed, np.finfo(self.a.dtype)
-        size = abs(c) + (abs(a) + abs(b)).sum() + info.tiny
+        size = abs(c) + (abs(a) + abs(b)).sum()
+        size = xp.where(size == 0, 1, size)
 
         def place(y: Array) -> Array:
             return 1 / (2 * a.max().clip(0) + size * xp.exp(-y))

@@ -14,6 +14,7 @@ def window_radius(ordered: Array, counts: Array, queries: Array, k: int) -> Arra
     if counts is None:
         starts, ends = ordered[: len(ordered) - k + 1], ordered[k - 1 :]
     else:
+        counts = xp.minimum(counts, k).astype(int)
         totals = xp.cumsum(counts)
         last = xp.searchsorted(totals, totals - counts + k)
         starts, ends = ordered, xp.append(ordered, np.inf)[last]

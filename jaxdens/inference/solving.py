@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxdens.densities import Laplace
+from jaxdens.densities.cells import CellDensity
 from jaxdens.engine.arrays import Array
 from jaxdens.engine.newton import Status
 from jaxdens.engine.optimiser import Search, follow, search
@@ -72,6 +73,8 @@ def _best_search(model: Model) -> Search:
     """From ``init`` and from a family's own guess, so that a poor ``init`` costs only time."""
     guesses, init = matching.first_guesses(model), model.case.init
     guesses += [(guesses[0] if guesses else {}) | init] if init else []
+    stepped = _among_cells(model, guesses[-1]) if guesses else []
+    guesses += stepped
     starts = jnp.stack([model.unconstrain(params) for params in guesses])
     # A guess outside the constraints gives way to a point well inside them. A NaN init stays so.
     inside = 0 * sum(value.sum() for value in init.values())
@@ -80,10 +83,33 @@ def _best_search(model: Model) -> Search:
         return search_model(model, starts[0])
     found = lax.map(partial(search_model, model), starts)
     # A later start has to do better by more than rounding, and any peak is better than none.
+    worst = Status.BAD_START if stepped else Status.STALLED  # A low step can stall a search.
     margins = np.finfo(starts.dtype).eps ** 0.5 * (1 + abs(found.value)) * jnp.arange(len(starts))
-    scores = jnp.where(found.status < Status.STALLED, found.value + margins, np.inf)
+    scores = jnp.where(found.status < worst, found.value + margins, np.inf)
     best = jnp.lexsort((found.status == Status.BAD_START, scores))[0]
     return jax.tree.map(itemgetter(best), found)
+
+
+def _among_cells(model: Model, guess: Params) -> list[Params]:
+    """A further start: the best of many draws from each prior whose slope is no guide."""
+    names = [n for n in model.free if isinstance(model.priors.get(n), CellDensity)]
+    for name in names:
+        prior, shape = model.priors[name], model.free[name]
+        draws = prior.sample(1024, seed=0).reshape(1024, -1)  # type: ignore[attr-defined]
+        draws = model.frame(name).standardise(
+            draws.reshape(1024, *[1] * (len(shape) - 1), *[-1] * bool(shape))
+        )
+
+        def height(value: Array, name: str = name, guess: Params = guess) -> Array:
+            params = model.case.fixed | guess | {name: value}
+            return (
+                model.log_likelihood(params)
+                + model.priors[name].logpdf(model.frame(name).restore(value)).sum()
+            )
+
+        draws = jnp.broadcast_to(draws, (1024, *shape)).astype(model.case.size.dtype)
+        guess = guess | {name: draws[jnp.nanargmax(lax.map(height, draws))]}
+    return [guess] if names else []
 
 
 def _doubt(model: Model, found: Search) -> Search:
