@@ -263,6 +263,47 @@ def test_jax(options, x64):
     assert jd.fit_classifier(np.float32(IRIS), SPECIES, **options).risk(IRIS).dtype == np.float32
 
 
+@pytest.mark.slow
+def test_float32_traces_of_ill_conditioned_classes(rng):
+    x, y = datasets.load_breast_cancer(return_X_y=True)
+    assert (jax.jit(lambda x: jd.fit_classifier(x, y).predict(x))(x) == y).sum() == 555
+    y, base = np.arange(400) % 2, rng.normal(size=400)
+    x = np.c_[base, base + 0.003 * (rng.normal(size=400) + 2 * y)]
+    assert (jax.jit(lambda x: jd.fit_classifier(x, y).predict(x))(x) == y).mean() > 0.8
+    x = np.c_[IRIS, IRIS[:, 0] + SPECIES]
+    clf = jd.fit_classifier(x, SPECIES, covariance="shared")
+    assert_array_equal(jax.jit(lambda clf: clf.predict(x))(clf), SPECIES)
+
+
+@pytest.mark.slow
+def test_derivatives_where_the_classes_have_symmetries(x64):
+    def results(t):
+        other = normal(jnp.array([2, t]), jnp.array([[2, t], [t, 1 + t]]))
+        round_one = normal([1, 0.5], jnp.array([[2, t], [t, 2]]))
+        first, second = (
+            jd.BayesClassifier([normal([0, 0], np.eye(2)), c]) for c in (other, round_one)
+        )
+        rates = jd.bayes_error(second).error, jd.chernoff_bound(second)
+        return jnp.array([first.predict_proba([1, 1])[0], *rates])
+
+    assert_allclose(
+        jax.jit(jax.jacfwd(results))(0.0), (results(1e-5) - results(-1e-5)) / 2e-5, 1e-6
+    )
+
+
+def test_labelled_losses_long_labels_and_light_classes():
+    loss = pd.DataFrame([[3, 4], [0, 1], [2, 0]], ["pass", "b", "a"], ["b", "a"])
+    clf = jd.BayesClassifier({"a": jd.Normal(), "b": jd.Normal(2)}, loss=loss)
+    assert clf.loss.tolist() == [[0, 2], [1, 0], [4, 3]]
+    with pytest.raises(ValueError, match="priors must name the classes"):
+        jd.fit_classifier(IRIS, SPECIES + 1, priors=pd.Series([0.1, 0.2, 0.7], [3, 2, 0]))
+    assert jd.fit_classifier(IRIS, SPECIES + 10**10).predict(jnp.asarray(IRIS[0])) == 10**10
+    light = jd.fit_classifier(IRIS, SPECIES, weights=np.where(SPECIES, 1, 1e-3), ddof=1)
+    assert_allclose(light.densities[0].cov(), np.cov(IRIS[:50].T))
+    contrary = jd.BayesClassifier(clf.densities, loss=np.eye(2)).boundary()
+    assert_allclose([contrary.linear[0], contrary.constant], [2, -2])
+
+
 def test_refusals():
     two = [jd.Normal(), jd.Normal(1)]
     for densities, options, message in [

@@ -41,6 +41,19 @@ def case(request, rng):
     return make_case(request.param, rng)
 
 
+@pytest.fixture(
+    params=[
+        name
+        if name in ("kde-1d", "kde-2d", "normal")
+        else pytest.param(name, marks=pytest.mark.slow)
+        for name in ESTIMATORS
+    ]
+)
+def compiled(request, rng):
+    """`case`, for the tests that compile for long."""
+    return make_case(request.param, rng)
+
+
 @pytest.fixture(params=[name for name in ESTIMATORS if not name.startswith("knn")])
 def proper(request, rng):
     return make_case(request.param, rng)
@@ -90,8 +103,8 @@ def test_samples(proper):
     assert_allclose(traced, density.sample(5, seed=key), atol=1e-5)
 
 
-def test_jit(case, jax_dtype):
-    fit, data, x = case
+def test_jit(compiled, jax_dtype):
+    fit, data, x = compiled
     density, close = fit(data), partial(assert_allclose, atol=200 * np.finfo(jax_dtype).eps)
     expected = density.logpdf(x)
     assert jax.jit(density.logpdf)(x).dtype == jax_dtype
@@ -104,8 +117,8 @@ def test_jit(case, jax_dtype):
     assert_array_equal(density.logpdf(x), expected)
 
 
-def test_x64_after_use_without_it(case):
-    fit, data, x = case
+def test_x64_after_use_without_it(compiled):
+    fit, data, x = compiled
     density = fit(data + 1000)
     for x64 in (False, True):
         with jax.enable_x64(x64):
@@ -148,8 +161,8 @@ def test_strict_jax_settings(case):
             assert not np.isnan(fit(data).logpdf(far)).any()
 
 
-def test_grad(case, jax_dtype):
-    fit, data, x = case
+def test_grad(compiled, jax_dtype):
+    fit, data, x = compiled
     gradients = jax.jit(jax.grad(lambda data, x: fit(data).logpdf(x).sum(), (0, 1)))(data, x)
     tolerance = 1e-6 if jax_dtype == np.float64 else 1e-3
     expected = oracles.numerical_gradient(lambda data: fit(data).logpdf(x).sum(), data, 1e-7)

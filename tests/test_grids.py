@@ -117,6 +117,7 @@ def square(params, x):
     return jd.Normal(params["root"] ** 2).logpdf(x)
 
 
+@pytest.mark.slow
 def test_two_narrow_peaks_far_apart(rng):
     arguments = square, 25 + rng.normal(size=200), {"root": jd.Normal(1, 4)}
     share = jd.grid_posterior(*arguments).marginal("root").cdf(0)
@@ -152,6 +153,7 @@ def test_a_predictive_that_needs_more_components():
         vague({"loc": jd.Normal(0, 100)}, fixed={"scale": 1e-6}).predictive()
 
 
+@pytest.mark.slow
 def test_a_marginal_as_the_prior_of_rows_that_disagree(rng):
     x = rng.normal(size=20)
     post = jd.grid_posterior(
@@ -161,6 +163,7 @@ def test_a_marginal_as_the_prior_of_rows_that_disagree(rng):
     agrees(post, "loc", stats.norm(both.mean()["loc"], both.std()["loc"]))
 
 
+@pytest.mark.slow
 def test_censored_rows_and_a_marginal_as_the_next_prior():
     x, open_ended = np.array([2.0, 0.5, 4, 4, 1]), np.array([0, 0, 1, 1, 0], bool)
     first = jd.grid_posterior(jd.Exponential, x[:2], {"rate": jd.Gamma(2, 1)})
@@ -185,6 +188,7 @@ def test_updates_in_any_order_and_size(cuts, seed, drift):
         assert_allclose(post.log_evidence, exactly(x).log_evidence, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_placed_grid_finds_a_peak_that_rises_elsewhere(rng):
     x = np.r_[rng.normal(size=70), 50 + rng.normal(size=85)]
     post = jd.grid_posterior(jd.Cauchy, x[:64], **MEAN)
@@ -219,6 +223,7 @@ def test_scan(model, jax_dtype, rng):
     assert_allclose(found, expected, rtol=1e-4 if jax_dtype == np.float32 else 1e-9)
 
 
+@pytest.mark.slow
 def test_updates_keep_their_own_copy_of_the_rows(rng):
     x = rng.normal(size=40)
     buffer, post = np.empty(10), jd.grid_posterior(normal, None, **MEAN)
@@ -294,6 +299,7 @@ def test_the_engine(jax_dtype, rng):
     assert_allclose(found, np.r_[-np.inf, terms @ weights[1:]], rtol=50 * np.finfo(jax_dtype).eps)
 
 
+@pytest.mark.slow
 def test_memory_is_linear():
     def total(nodes, x):
         return grid_log_likelihood(normal, nodes, x).sum()

@@ -53,6 +53,7 @@ def test_each_school_with_its_own_effect(sampler):
     near(post, "tau", 3.598)
 
 
+@pytest.mark.slow
 def test_gibbs_with_conditionals(rng):
     x = 1e6 + 3 * rng.normal(size=12)
 
@@ -128,6 +129,7 @@ def test_diagnostics_of_known_chains(rng):
     assert (diagnose(np.stack([*faulty, 0 * draws[0]]))[0] > 1.05).all()
 
 
+@pytest.mark.slow
 def test_chains_that_have_not_mixed(rng):
     x, prior = np.r_[rng.normal(size=20), 300 + rng.normal(size=20)], {"loc": jd.Normal(150, 500)}
     x[20:] = 300 - x[:20]

@@ -117,6 +117,7 @@ def test_the_engine(dim, k, metric, jax_dtype, rng):
     assert_allclose(found, expected, rtol=8 * np.finfo(jax_dtype).eps)
 
 
+@pytest.mark.slow
 def test_products_and_rounding_never_decide(x64, rng):
     """Tight clusters far apart, distances equal in float32, an outlier, and tiny units."""
     centres = 1e3 * rng.normal(size=(3, 12))
@@ -130,6 +131,7 @@ def test_products_and_rounding_never_decide(x64, rng):
 
 
 @pytest.mark.parametrize("method", ["tree", "pairs", "tiles"])
+@pytest.mark.slow
 def test_each_search_of_known_points(method, rng, monkeypatch):
     monkeypatch.setattr(plans, "neighbour_method", lambda *_: method)
     data, queries = rng.standard_t(2, size=(40_000, 2)), 1.5 * rng.standard_t(2, size=(9000, 2))
@@ -152,6 +154,7 @@ def test_many_queries_on_a_line(rng):
     assert_allclose(jd.KNNDensity(data).kth_distance(queries)[::100], expected, rtol=1e-15)
 
 
+@pytest.mark.slow
 def test_derivatives_and_memory(x64, rng):
     data = rng.normal(size=(20, 2))
 

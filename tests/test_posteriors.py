@@ -126,6 +126,7 @@ def test_passes_through_jit(case):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_kinds_of_array(name):
     method = METHODS[name][0]
     assert isinstance(built(name).mean()["rate"], np.float64)
@@ -260,6 +261,7 @@ def test_laplace_is_normal_in_the_log():
     assert_allclose(post.marginal("rate").pdf([1.0, 4.0]), law.pdf([1.0, 4.0]), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_column_names_are_learnt_from_the_first_table():
     table, prior = (
         pd.DataFrame({"x": [0.0, 0], "y": [9.0, 9]}),
@@ -282,11 +284,13 @@ def test_a_long_conjugate_scan_in_float32():
 @pytest.mark.parametrize(
     "method", [jd.grid_posterior, jd.laplace_posterior, partial(jd.mcmc_posterior, seed=0)]
 )
+@pytest.mark.slow
 def test_mass_nearer_a_bound_than_floats_can_be(method):
     with pytest.warns(jd.ConvergenceWarning, match="nearer a bound|lopsided"):
         assert not method(jd.Bernoulli, [1] * 10, {"p": jd.Beta(0.02, 0.02)}).converged
 
 
+@pytest.mark.slow
 def test_laplace_reports_a_kink():
     with pytest.warns(jd.ConvergenceWarning, match="no smooth peak"):
         post = jd.laplace_posterior(jd.Laplace, [1, 2, 4], {"loc": jd.Normal()}, fixed={"scale": 1})

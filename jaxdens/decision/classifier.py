@@ -78,7 +78,7 @@ class BayesClassifier(Pytree):
         self._set(
             densities=members,
             _priors=reading.read_priors(priors, labels),
-            _loss=None if loss is None else reading.read_loss(loss, len(members)),
+            _loss=None if loss is None else reading.read_loss(loss, labels),
             _zero=np.zeros((), np.result_type(*(density._dtype for density in members))),
             _layout=layout,
             _labels=labels,
@@ -136,20 +136,20 @@ class BayesClassifier(Pytree):
         labels = (
             self._labels.and_one(self.reject) if rejects or is_traced(choices) else self._labels
         )
-        numeric = labels.dtype.kind in "biuf"
+        values = labels.array
+        # JAX's integers may be too short for the labels, and its floats may round them.
+        numeric = values.dtype.kind in "biuf"
+        held = values.astype(jax.dtypes.canonicalize_dtype(values.dtype)) if numeric else None
+        exact = numeric and bool((held == values).all())
         if is_traced(choices):
-            if not numeric:
-                raise TypeError(
-                    "only labels that are numbers can be traced; use decide() for places"
-                )
-            return jnp.asarray(labels.array)[choices]
+            if not (exact or values.dtype.kind == "f"):
+                raise TypeError("JAX cannot hold these labels; use decide() for their places")
+            return jnp.asarray(held)[choices]
         if choices.size and choices.min() < 0:
             row = ", ".join(map(str, np.argwhere(choices < 0)[0])) or "0"
             raise ValueError(f"X must not be NaN, but row {row} is; drop or fill in such rows")
-        found = labels.array.take(choices)
-        return (
-            to_caller(found, found.dtype, True) if numeric and isinstance(X, jax.Array) else found
-        )
+        found = values.take(choices)
+        return to_caller(found, found.dtype, True) if exact and isinstance(X, jax.Array) else found
 
     @standard_promotion()
     def boundary(self, i: Any = 0, j: Any = 1) -> Boundary:
@@ -164,8 +164,12 @@ class BayesClassifier(Pytree):
         regrets = [
             (costs[b, a] - costs[a, a]) * priors[a] for a, b in ((first, second), (second, first))
         ]
+        if (
+            not is_traced(*regrets) and max(regrets) < 0
+        ):  # Each is decided where the other is likely.
+            first, second, regrets = second, first, [-regret for regret in regrets[::-1]]
         with np.errstate(all="ignore"):
-            odds = rules.log(regrets[0]) - rules.log(regrets[1])
+            odds = rules.log(regrets[0].clip(0)) - rules.log(regrets[1].clip(0))
             return Boundary(normals, first, second, odds, self._give)
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """A classifier's error rate, estimated from labelled rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from jaxdens.boundary import calls
 from jaxdens.boundary.checks import check_choice, check_level, check_size
 from jaxdens.boundary.random import read_seed
 from jaxdens.decision import rules
-from jaxdens.decision.fitting import Recipe, class_shares
+from jaxdens.decision.fitting import Recipe, class_shares, naming
 from jaxdens.decision.labels import Labelled, read_labelled
 from jaxdens.decision.leaving import left_out
 from jaxdens.engine.arrays import Array, is_traced
@@ -42,6 +42,7 @@ def estimate_error(
     seed: Any = 0,
     priors: ArrayLike | Mapping[Any, ArrayLike] | None = None,
     loss: ArrayLike | None = None,
+    reject: Hashable = None,
     weights: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     **options: Any,
@@ -77,7 +78,7 @@ def estimate_error(
             raise ValueError(
                 f"class {label!r} has one row, so none can be left out; drop that class"
             )
-    recipe = Recipe(density, options, {"priors": priors, "loss": loss})
+    recipe = Recipe(density, options, {"priors": priors, "loss": loss, "reject": reject})
     whole, random = recipe.fit(data), np.random.default_rng(int(read_seed(seed).random(()) * 2**53))
     points, everyone = data.sample.points, np.arange(len(data.codes))
     votes = np.zeros((len(everyone), len(whole._costs)))  # The decisions that each row has had.
@@ -94,7 +95,9 @@ def estimate_error(
     else:
         for fitted in _splits(method, members, random, folds, test_size, draws):
             tested = np.flatnonzero(np.bincount(fitted, minlength=len(everyone)) == 0)
-            votes[tested, np.ravel(recipe.fit(data.take(fitted)).decide(points[tested]))] += 1
+            with naming(f"a {method} fit to part of the rows"):
+                classifier = recipe.fit(data.take(fitted))
+            votes[tested, np.ravel(classifier.decide(points[tested]))] += 1
 
     confusion, size = _tabulate(data, votes)
     if method == "bootstrap":

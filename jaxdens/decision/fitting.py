@@ -89,7 +89,7 @@ class Recipe(NamedTuple):
                 check_choice(self.density, "density", ["gaussian", *_ESTIMATORS])
             densities = []
             for label, rows in zip(data.labels.values, members, strict=True):
-                with naming(label):
+                with naming(f"class {label!r}"):
                     densities.append(self.fit_one(sample.take(rows)))
         rule = (
             self.rule | {"priors": class_shares(data)} if self.rule["priors"] is None else self.rule
@@ -115,9 +115,9 @@ def class_shares(data: Labelled) -> Array:
 
 
 @contextmanager
-def naming(label: Hashable) -> Iterator[None]:
-    """Say which class an error arose in."""
+def naming(place: str) -> Iterator[None]:
+    """Say where an error arose."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"in class {label!r}, {error}") from error
+        raise ValueError(f"in {place}, {error}") from error

@@ -65,7 +65,8 @@ def fit_gaussians(
     points = (
         sample.points if is_traced(sample.points) else sample.points.astype(np.float64, copy=False)
     )
-    parts = [(points[rows].T, masses[rows]) for rows in data.members()]
+    members = data.members()
+    parts = [(points[rows].T, masses[rows]) for rows in members]
     sizes = xp.stack([mass.sum() for _, mass in parts])
     centred = [moments.deviations(columns, mass / mass.sum()) for columns, mass in parts]
     means = xp.stack([mean for mean, _ in centred])
@@ -81,9 +82,11 @@ def fit_gaussians(
         return matmul(scaled * mass, scaled.T) if dense else matmul(scaled * scaled, mass)
 
     scatters = xp.stack([scatter(c[1], part[1]) for c, part in zip(centred, parts, strict=True)])
-    within, divisors = scatters.sum(axis=0), sizes - ddof
+    effective = xp.stack([sample.take(rows).size for rows in members]) if ddof else sizes
+    within, divisors = scatters.sum(axis=0), sizes * (1 - ddof / effective)
+    freedom = divisors.sum()
     if covariance in ("shared", "spherical"):
-        scatters, divisors = within[None], divisors.sum()[None]
+        scatters, divisors = within[None], freedom[None]
     if not is_traced(divisors) and divisors.min() <= 0:
         subject = (
             "the classes have"
@@ -91,7 +94,7 @@ def fit_gaussians(
             else f"class {data.labels.values[divisors.argmin()]!r} has"
         )
         raise ValueError(f"{subject} too few rows for ddof={ddof}; pass ddof=0, or more rows")
-    within = within / xp.maximum((sizes - ddof).sum(), 1e-30)
+    within = within / xp.maximum(freedom, 1e-30)
     spread = (means - matmul(sizes, means) / sizes.sum()) / units * ~idle
     between = constant(matmul(spread.T * sizes, spread) / sizes.sum())
     variances = xp.diagonal(within) if dense else within
@@ -126,7 +129,9 @@ def fit_gaussians(
     blur = (
         np.finfo(sample.points.dtype).eps * (abs(means).max(axis=0) / units / widths + 1) * varies
     )
-    least = xp.minimum((blur * blur).sum(), 1e-4) + 64 * len(units) * np.finfo(within.dtype).eps
+    least = xp.minimum((blur * blur).sum(), 1e-4) + (len(units) + 2) * max(
+        2 * np.finfo(within.dtype).eps, 1e-14
+    )
     filling = _fill(constant((1 - pull) * within + additions), between, varies, constant(least))
     fit = fit._replace(additions=additions + filling)
     return fit if fit.pooled else _check_regular(fit, data, constant(least))
@@ -152,9 +157,9 @@ def _fill(within: Array, between: Array, varies: Array, least: Array) -> Array:
     if xp is np and not flat.any():
         return 0 * within
     gaps, turns = xp.linalg.eigh(matmul(matmul(flat.T, between / scales), flat))
-    sizes = xp.where(
-        gaps > least * xp.maximum(gaps.max(), 1), xp.maximum(_FLOOR * gaps, 1e3 * least), 1
-    )
+    # A narrow variance that float32 can still hold beside the others is preferred.
+    narrow = xp.maximum(xp.maximum(_FLOOR * gaps, xp.minimum(1e-4 * gaps, 1e-5)), 1e3 * least)
+    sizes = xp.where(gaps > least * xp.maximum(gaps.max(), 1), narrow, 1)
     directions = matmul(flat, turns)
     return matmul(directions * sizes, directions.T) * scales
 

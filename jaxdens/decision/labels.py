@@ -20,7 +20,7 @@ class Labels(NamedTuple):
     @classmethod
     def of(cls, labels: Any) -> "Labels":
         array = as_labels(labels, "classes")
-        return cls(tuple(array.tolist()), array.dtype)
+        return cls(tuple(array if array.dtype.kind in "mM" else array.tolist()), array.dtype)
 
     @property
     def array(self) -> Array:
@@ -28,13 +28,13 @@ class Labels(NamedTuple):
 
     def spare(self) -> Hashable:
         """A label that is none of these."""
-        if self.dtype.kind in "iuf":
+        if self.dtype.kind in "biuf":
             return -1 if -1 not in self.values else min(self.array) - 1
         return next(label for label in ("reject", "rejected", None) if label not in self.values)
 
     def and_one(self, label: Hashable) -> "Labels":
         values, own = (*self.values, label), np.asarray(label).dtype
-        alike = {self.dtype.kind, own.kind} <= set("iuf") or self.dtype.kind == own.kind == "U"
+        alike = {self.dtype.kind, own.kind} <= set("biuf") or self.dtype.kind == own.kind == "U"
         return Labels(values, np.array(values).dtype if alike else np.dtype(object))
 
 

@@ -24,7 +24,7 @@ def left_out(recipe: Recipe, data: Labelled, classifier: BayesClassifier) -> Arr
     logs = classifier._log_densities(points)
     for k, rows in enumerate(data.members()):
         density: Any = classifier.densities[k]
-        with naming(data.labels.values[k]):
+        with naming(f"class {data.labels.values[k]!r}"):
             if hasattr(density, "loo_logpdf"):
                 logs[k, rows] = density.loo_logpdf()
                 continue

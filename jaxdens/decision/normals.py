@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdens.boundary.arrays import subtract
 from jaxdens.densities import MultivariateNormal, Normal
 from jaxdens.densities.multivariate import invert_root
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, slope_only
 from jaxdens.engine.quadratic_forms import QuadraticForm
 
 
@@ -53,9 +54,17 @@ class Normals(NamedTuple):
         xp, gap = namespace(*self), matmul(inverse, self.means[own] - self.means[other])
         if len(self.roots) == 1:
             return QuadraticForm(0 * gap, gap, (gap * gap).sum() / 2)
-        axes, stretches, _ = xp.linalg.svd(matmul(inverse, root))
-        constant_term = (gap * gap).sum() / 2 - xp.log(stretches).sum()
-        return QuadraticForm((stretches**2 - 1) / 2, stretches * matmul(gap, axes), constant_term)
+        ratio = matmul(inverse, root)
+        _, stretches, axes = xp.linalg.svd(constant(ratio))
+        turned = matmul(ratio, axes.T)
+        a, b, cross = (stretches**2 - 1) / 2, matmul(gap, turned), None
+        if is_traced(ratio):  # The axes are held, since they have no derivative where they tie.
+            cross = slope_only(matmul(turned.T, turned) / 2)
+            a, cross = a + xp.diagonal(cross), cross * (1 - np.eye(len(a)))
+        c = (gap * gap).sum() / 2 - xp.log(xp.diagonal(ratio)).sum()
+        if xp is np and (abs(a) + abs(b) < 1e-12).all():  # The classes differ by rounding alone.
+            a, b, c = 0 * a, 0 * b, 0 * c
+        return QuadraticForm(a, b, c, cross)
 
 
 class Scorer(NamedTuple):
@@ -65,6 +74,7 @@ class Scorer(NamedTuple):
     factors: Array
     shifts: Array  # None if the scores are linear.
     constants: Array
+    common: Array = None  # Terms that are the same in every class, and could only swamp the others.
 
     @classmethod
     def of(cls, normals: Normals, structure: str) -> "Scorer":
@@ -78,11 +88,11 @@ class Scorer(NamedTuple):
             factors = matmul(white - first, inverses[0])
             return cls(centre, factors, None, -((white - first) * (white + first)).sum(axis=1) / 2)
         constants = -xp.log(xp.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        # A term that is the same in every class could only swamp the others.
         differs = (inverses != inverses[0]).any(axis=(0, 2)) | (white != white[0]).any(axis=0)
-        inverses, white = inverses * differs[:, None] * 0.5**0.5, white * differs * 0.5**0.5
+        kept = 0.5**0.5 * (differs if xp is np else np.ones(len(differs), white.dtype))
+        inverses, white = inverses * kept[:, None], white * kept
         factors = xp.diagonal(inverses, axis1=1, axis2=2) if structure == "diagonal" else inverses
-        return cls(centre, factors, white, constants)
+        return cls(centre, factors, white, constants, None if xp is np else ~differs)
 
     def __call__(self, points: Array) -> Array:
         """``(classes, m)``."""
@@ -99,5 +109,9 @@ class Scorer(NamedTuple):
             white = product(self.factors.reshape(-1, len(columns)), columns)
             white = white.reshape(*self.shifts.shape, -1)
         white -= self.shifts[..., None]
-        squares = (white * white).sum(axis=1) if traced else np.einsum("kdm,kdm->km", white, white)
-        return self.constants[:, None] - squares
+        if not traced:
+            return self.constants[:, None] - np.einsum("kdm,kdm->km", white, white)
+        squares = white * white
+        if self.common is not None:
+            squares = jnp.where(self.common[:, None], slope_only(squares), squares)
+        return self.constants[:, None] - squares.sum(axis=1)

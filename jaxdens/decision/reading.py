@@ -50,9 +50,9 @@ def read_priors(priors: Any, labels: Labels) -> Array:
     count = len(labels.values)
     if priors is None:
         return np.full(count, 1 / count)
-    by_name = isinstance(priors, Mapping) or (
-        hasattr(priors, "loc") and set(priors.index) == set(labels.values)
-    )
+    # A pandas series goes by its index, unless that is the plain one and names no classes.
+    index = list(priors.index) if hasattr(priors, "loc") else None
+    by_name = isinstance(priors, Mapping) or index not in (None, list(range(count)))
     shares = as_floats(_by_label(dict(priors), labels, "priors") if by_name else priors, "priors")
     if shares.shape != (count,):
         raise ValueError(
@@ -64,7 +64,10 @@ def read_priors(priors: Any, labels: Labels) -> Array:
     return keep((shares if is_traced(shares) else shares.astype(np.float64)) / total, like=priors)
 
 
-def read_loss(loss: Any, count: int) -> Array:
+def read_loss(loss: Any, labels: Labels) -> Array:
+    names, count = list(labels.values), len(labels.values)
+    if hasattr(loss, "loc") and {*names} <= {*loss.index} and {*names} == {*loss.columns}:
+        loss = loss.loc[names + [row for row in loss.index if row not in names], names]
     costs = as_floats(loss, "loss")
     if costs.shape not in ((count, count), (count + 1, count)):
         raise ValueError(

@@ -39,7 +39,7 @@ class Boundary(Pytree):
         self, normals: Normals, first: int, second: int, log_odds: Array, give: Any
     ) -> None:
         means, inverses = normals.means, [normals.root(k)[1] for k in (first, second)]
-        xp, (a, b, c) = namespace(*normals, log_odds), normals.log_ratio(first, second)
+        xp, (a, b, c, _) = namespace(*normals, log_odds), normals.log_ratio(first, second)
         ours, theirs = (matmul(inverse.T, inverse) for inverse in inverses)
         quadratic, gap = (theirs - ours) / 2, means[first] - means[second]
         # About the first mean, the function is `c + log_odds + slope @ y + y @ quadratic @ y`.
@@ -62,7 +62,7 @@ class Boundary(Pytree):
             raise TypeError(
                 "a boundary's kind is hidden by a trace; return the boundary and ask then"
             )
-        a, b, c = map(np.asarray, self._form)
+        a, b, c = map(np.asarray, self._form[:3])
         close = max(_CLOSE, 64 * float(np.finfo(a.dtype).eps))
         curved = abs(a) > close
         tilted = (abs(b[~curved]) > close * (1 + abs(b).max())).any()

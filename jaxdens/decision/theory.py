@@ -72,7 +72,7 @@ def chernoff_bound(clf: BayesClassifier) -> Array:
     """
 
     def best(form: QuadraticForm) -> Array:
-        fixed, xp = QuadraticForm(*map(constant, form)), namespace(*form)
+        fixed, xp = jax.tree.map(constant, form), namespace(*form)
         place = solve_increasing(lambda t: -fixed.slope(-special(t).expit(t)), fixed.c, limit=32)
         tried = xp.stack([special(place).expit(xp.nan_to_num(place)), 0 * fixed.c, 0 * fixed.c + 1])
         return form.cumulant(-tried).min()
@@ -98,14 +98,10 @@ def _bound(clf: BayesClassifier, exponent: Any, name: str) -> Array:
     normals, priors = host._normals(name), host._priors
     xp = namespace(*normals, priors)
     for i, j in combinations(range(len(priors)), 2):
-        both, (a, b, c) = priors[i] * priors[j] != 0, normals.log_ratio(i, j)
+        both, form = priors[i] * priors[j] != 0, normals.log_ratio(i, j)
         odds = xp.log(xp.where(both, priors[i], 1) / xp.where(both, priors[j], 1))
         with np.errstate(all="ignore"):
-            total += (
-                both
-                * priors[i]
-                * xp.exp(exponent(QuadraticForm(*map(xp.asarray, (a, b, c + odds)))))
-            )
+            total += both * priors[i] * xp.exp(exponent(form.moved(1, odds)))
     return clf._give(total)
 
 
@@ -118,7 +114,7 @@ def _checked(clf: Any) -> BayesClassifier:
 def _two_normals(clf: BayesClassifier) -> Array:
     """The decision changes only where the log ratio of the densities passes one of a few levels."""
     normals, priors, costs = clf._normals("bayes_error"), clf._priors, clf._costs
-    xp, far = namespace(*normals, priors, costs), 1e30
+    xp = namespace(*normals, priors, costs)
     first, second = np.transpose(list(combinations(range(len(costs)), 2)))
     regrets = (costs[first] - costs[second]) * priors
     crosses = regrets[:, 0] * regrets[:, 1] < 0
@@ -128,8 +124,8 @@ def _two_normals(clf: BayesClassifier) -> Array:
     choices = rules.decide(xp.stack([probes, 0 * probes]), priors, clf._loss)
 
     def chances(own: int) -> Array:
-        a, b, c = (xp.asarray(part * (1 - 2 * own)) for part in normals.log_ratio(own, 1 - own))
-        tails = [QuadraticForm(a, b, (c - level).clip(-far, far)).tails() for level in levels]
+        form = normals.log_ratio(own, 1 - own)
+        tails = [form.moved(1 - 2 * own, -level).tails() for level in levels]
         below, above = (xp.stack(side) for side in zip(*tails, strict=True))
         # Of two ways to take a difference, the smaller tails keep more digits.
         between = xp.where(below[1:] < above[:-1], below[1:] - below[:-1], above[:-1] - above[1:])

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxdens.engine.arrays import Array, constant, namespace
+from jaxdens.engine.arrays import Array, constant, matmul, namespace
 from jaxdens.engine.search import solve_increasing
 
 _STEP = 1 / 32
@@ -15,24 +16,31 @@ class QuadraticForm(NamedTuple):
     a: Array
     b: Array
     c: Array
+    cross: Array = None  # Zeros, with the derivatives of the terms in ``Z_i Z_j``.
+
+    def moved(self, sign: int, shift: Array) -> "QuadraticForm":
+        """``sign * Q + shift``."""
+        xp = namespace(*self, shift)
+        form = jax.tree.map(lambda part: xp.asarray(sign * part), self)
+        return form._replace(c=form.c + shift)
 
     def cumulant(self, s: Array) -> Array:
         """``log E exp(s Q)``, for real or complex ``s`` of any shape."""
-        (a, b, c), column = self, s[..., None]
+        (a, b, c, cross), column = self, s[..., None]
         rest = 1 - 2 * a * column
-        return (
-            c * s + (b * column * (b * column / rest) - namespace(rest).log(rest)).sum(axis=-1) / 2
-        )
+        pulls = b * column / rest
+        value = c * s + (b * column * pulls - namespace(rest).log(rest)).sum(axis=-1) / 2
+        return value if cross is None else value + s * (matmul(pulls, cross) * pulls).sum(axis=-1)
 
     def slope(self, s: Array) -> Array:
         """The derivative of `cumulant`."""
-        a, b, c = self
+        a, b, c, _ = self
         rest = 1 - 2 * a * s
         return c + (a / rest + b * b * s * (1 - a * s) / rest**2).sum()
 
     def tails(self) -> tuple[Array, Array]:
         """``P(Q < 0)`` and ``P(Q >= 0)``, each to nearly full relative accuracy."""
-        below, above = QuadraticForm(*(-part for part in self))._above(), self._above()
+        below, above = self.moved(-1, 0)._above(), self._above()
         xp = namespace(below, above)
         low = xp.where(below + above > 0, below <= above, self.c >= 0)
         return xp.where(low, below, 1 - above), xp.where(low, 1 - below, above)
@@ -43,8 +51,8 @@ class QuadraticForm(NamedTuple):
         There the integrand has no cancellation. All its singularities are real, so the contour can
         lean to whichever side makes it die away, however few terms the form has.
         """
-        xp, fixed = namespace(*self), QuadraticForm(*map(constant, self))
-        (a, b, c), info = fixed, np.finfo(self.a.dtype)
+        xp, fixed = namespace(*self), jax.tree.map(constant, self._replace(cross=None))
+        (a, b, c, _), info = fixed, np.finfo(self.a.dtype)
         size = abs(c) + (abs(a) + abs(b)).sum()
         size = xp.where(size == 0, 1, size)
 
