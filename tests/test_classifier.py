@@ -203,6 +203,9 @@ def test_minimum_risk_and_rejection():
     classes = [normal([1, 1], 0.2 * np.eye(2)), normal([1.5, 1.5], 0.2 * np.eye(2))]
     clf = jd.BayesClassifier(classes, loss=[[0, 1], [0.5, 0]])
     assert clf.predict([[2.22274, 0], [1.22275, 1]]).tolist() == [0, 1]
+    plain = jd.BayesClassifier(classes, priors=[1 / 3, 2 / 3])
+    assert plain.decide([[2.22274, 0], [1.22275, 1]]).tolist() == [0, 1]
+    assert plain.decide([[np.nan, 0], [-np.inf, 0]]).tolist() == [-1, 1]
     assert_allclose(clf.risk([1.25, 1.25]), [0.5, 0.25])
     line = clf.boundary(0, 1)
     assert line.kind == "hyperplane"

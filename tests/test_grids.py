@@ -253,6 +253,15 @@ def test_faults_of_a_given_grid(rng):
         traced.mean()
 
 
+@pytest.mark.slow
+def test_too_many_rows_for_float32():
+    start = on_grid(None, grid={"loc": np.linspace(-0.02, 0.02, 41)})
+    post = jax.jit(lambda x: start.update(x, counts=[500_000] * 2))(np.array([-0.1, 0.1]))
+    assert not post.converged
+    with pytest.warns(jd.ConvergenceWarning, match="float32 is too coarse"):
+        post.mean()
+
+
 def test_a_ridge_between_the_nodes():
     def prior(params):
         return -(params["loc"] ** 2 + (params["loc"] + 9 - params["scale"]) ** 2 * 1e4) / 2

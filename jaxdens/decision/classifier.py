@@ -126,13 +126,12 @@ class BayesClassifier(Pytree):
 
     def decide(self, X: ArrayLike) -> Array:
         """The row of the loss matrix that has least risk, or -1 for a NaN point."""
-        return self._evaluate(
-            X, lambda host, logs: rules.decide(logs, host._priors, host._loss), dtype=int
-        )
+        choices = self._choices(X)
+        return to_caller(choices, int, isinstance(X, jax.Array))
 
     def predict(self, X: ArrayLike) -> Array:
         """The label of least risk. A NaN point is refused, or under a trace rejected."""
-        choices, rejects = on_host(self.decide(X)), len(self._costs) > len(self.densities)
+        choices, rejects = self._choices(X), len(self._costs) > len(self.densities)
         labels = (
             self._labels.and_one(self.reject) if rejects or is_traced(choices) else self._labels
         )
@@ -203,6 +202,19 @@ class BayesClassifier(Pytree):
         return Scorer.of(self._normals(""), str(self._structure))
 
     _scorer = cached_property(_new_scorer)
+
+    @standard_promotion()
+    def _choices(self, x: ArrayLike) -> Array:
+        host, (points, shape) = self._host, self._layout.read(x, "X")
+        plain = host._structure == "shared" and len(host.densities) == 2 and host._loss is None
+        if plain and len(points) and not is_traced(points, *jax.tree.leaves(host)):
+            with np.errstate(all="ignore"):  # One side of a hyperplane, or the other.
+                margins = host._scorer.margins(points, rules.log(host._priors))
+            if np.isfinite(margins.sum()):
+                return (margins > 0).view(np.int8).reshape(shape)
+        return on_host(
+            self._evaluate(x, lambda c, logs: rules.decide(logs, c._priors, c._loss), dtype=int)
+        )
 
     def _log_densities(self, points: Array) -> Array:
         """``(classes, m)``."""

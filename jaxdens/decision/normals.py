@@ -94,6 +94,13 @@ class Scorer(NamedTuple):
         factors = xp.diagonal(inverses, axis1=1, axis2=2) if structure == "diagonal" else inverses
         return cls(centre, factors, white, constants, None if xp is np else ~differs)
 
+    def margins(self, points: Array, log_priors: Array) -> Array:
+        """For two linear scores and known points, the second's lead over the first."""
+        offsets = points if self.centre is None else points - self.centre
+        margins = offsets @ (self.factors[1] - self.factors[0])
+        margins += np.diff(self.constants + log_priors)
+        return margins
+
     def __call__(self, points: Array) -> Array:
         """``(classes, m)``."""
         traced = is_traced(points, *self)

@@ -25,7 +25,7 @@ from jaxdens.inference.constraints import Interval, Space
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.reports import warn
 
-_MOST_CUT, _MOST_ROUGH = 1e-4, 1e-2
+_MOST_CUT, _MOST_ROUGH, _MOST_DRIFT = 1e-4, 1e-2, 0.1
 
 
 @quietly()
@@ -247,10 +247,8 @@ class GridPosterior(Posterior):
         return self._keep("health", lambda: self._table.lattice.assess(self._table.masses))
 
     def _converged(self) -> Array:
-        (cut, rough), table = self._health(), self._table
-        # Rounding in a row's term is much the same for every row, so it adds up.
-        precise = table.count * np.finfo(table.logs.dtype).eps < 0.1
-        return (cut.max() < _MOST_CUT) & (rough.max() < _MOST_ROUGH) & precise
+        (cut, rough), drift = self._health(), self._table.drift
+        return (cut.max() < _MOST_CUT) & (rough.max() < _MOST_ROUGH) & (drift < _MOST_DRIFT)
 
     def _fault(self) -> tuple[str, str] | None:
         """Its kind, and a message."""
@@ -278,6 +276,8 @@ class GridPosterior(Posterior):
             )
         if not rough.max() < _MOST_ROUGH:
             return "rough", f"the grid is too coarse in {names[rough.argmax()]}; {refine}"
+        if self._table.drift >= _MOST_DRIFT:
+            return "rounded", "float32 is too coarse for so many rows; enable x64 for the trace"
         return None
 
     def _report(self, known: str | None = None) -> None:

@@ -24,9 +24,10 @@ class Table(NamedTuple):
     lattice: Lattice
     nodes: Params  # Standardised. Where the prior is zero, they are copies of a valid node.
     logs: Array  # The density of the lattice's coordinates, with a peak of zero.
-    lost: Array  # What rounding has dropped from `logs`, to be added with the next batch.
+    lost: Array  # What float32 has dropped from `logs`, to be added with the next batch.
     log_peak: Array
     count: Array
+    drift: Array  # Rounding in a row's term is much the same for every row, so it adds up.
 
     @classmethod
     def of_prior(cls, model: Model, lattice: Lattice, nodes: Params, log_volume: Array) -> "Table":
@@ -39,12 +40,13 @@ class Table(NamedTuple):
             rows = xp.where(valid, np.arange(len(valid)), logs.argmax())
             nodes = {name: xp.asarray(values)[rows] for name, values in nodes.items()}
         zero = xp.zeros((), logs.dtype)
-        return cls(lattice, nodes, logs, xp.zeros_like(logs), zero, zero)._normalised()
+        return cls(lattice, nodes, logs, xp.zeros_like(logs), zero, zero, zero)._normalised()
 
     def add(self, model: Model, batch: Batch) -> "Table":
         """With the likelihood of these rows."""
         terms = log_likelihood(model, batch, self.nodes).reshape(self.logs.shape)
-        table = self._replace(count=self.count + count(batch))
+        mass, eps = count(batch), float(np.finfo(terms.dtype).eps)
+        table = self._replace(count=self.count + mass, drift=self.drift + mass * eps)
         if not is_traced(terms, self.logs):
             return table._replace(logs=self.logs + terms)._normalised()
         table = jax.tree.map(partial(jnp.asarray, dtype=terms.dtype), fresh(table))
