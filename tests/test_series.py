@@ -81,7 +81,9 @@ def test_mass_in_more_dimensions(dim, rng):
 
 
 def test_the_number_of_terms_follows_the_data(rng):
-    assert jd.SeriesDensity(rng.normal(size=5000)).terms == (1,)
+    bell = jd.SeriesDensity(rng.normal(size=5000))
+    assert bell.terms == (1,)
+    assert_allclose(bell.logpdf(20), stats.norm(bell.mean(), bell.var() ** 0.5).logpdf(20), 1e-4)
     x = np.column_stack([rng.random(5000), rng.beta(2, 2, 5000)])
     choose = partial(jd.SeriesDensity, basis="legendre", bounds=(0, 1))
     assert choose(x).terms == (1, 3)

@@ -108,16 +108,8 @@ def fit_gaussians(
             (scatters * relative).sum() / xp.maximum((~idle).sum(), 1) * xp.ones_like(scatters)
         )
         additions = xp.where(scatters > 0, 0, xp.maximum((floors * relative).max(), _FLOOR))
-        return Gaussians(
-            covariance,
-            common + 0 * units,
-            means,
-            masses,
-            scatters,
-            divisors,
-            1 + 0 * pull,
-            additions,
-        )
+        units, gain = common + 0 * units, 1 + 0 * pull
+        return Gaussians(covariance, units, means, masses, scatters, divisors, gain, additions)
     fit = Gaussians(
         covariance, units, means, masses, scatters, divisors, 1 - pull, pull * variances
     )
@@ -129,9 +121,8 @@ def fit_gaussians(
     blur = (
         np.finfo(sample.points.dtype).eps * (abs(means).max(axis=0) / units / widths + 1) * varies
     )
-    least = xp.minimum((blur * blur).sum(), 1e-4) + (len(units) + 2) * max(
-        2 * np.finfo(within.dtype).eps, 1e-14
-    )
+    rounding = (len(units) + 2) * max(2 * np.finfo(within.dtype).eps, 1e-14)
+    least = xp.minimum((blur * blur).sum(), 1e-4) + rounding  # A lesser eigenvalue counts as zero.
     filling = _fill(constant((1 - pull) * within + additions), between, varies, constant(least))
     fit = fit._replace(additions=additions + filling)
     return fit if fit.pooled else _check_regular(fit, data, constant(least))

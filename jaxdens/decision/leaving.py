@@ -49,16 +49,12 @@ def _downdate(fit: Gaussians, data: Labelled) -> Array:
         if matrix.ndim == 2:  # In these coordinates the scatter and the addition are both diagonal.
             inverse = np.linalg.inv(np.linalg.cholesky(matrix))
             scatter, turns = np.linalg.eigh(inverse @ scatter @ inverse.T)
-            turn, log_det = (
-                inverse.T @ turns / fit.units[:, None],
-                -2 * np.log(inverse.diagonal()).sum(),
-            )
+            turn = inverse.T @ turns / fit.units[:, None]
+            log_det = -2 * np.log(inverse.diagonal()).sum()
         else:
-            scatter, turn, log_det = (
-                scatter / matrix,
-                np.diag(matrix**-0.5 / fit.units),
-                np.log(matrix).sum(),
-            )
+            scatter = scatter / matrix
+            turn = np.diag(matrix**-0.5 / fit.units)
+            log_det = np.log(matrix).sum()
         touched = (data.codes == m) | fit.pooled
         own = (points - fit.means[data.codes]) @ turn * touched[:, None]
         gains = fit.gain / (divisor - fit.masses * touched)[:, None]

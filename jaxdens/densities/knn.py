@@ -209,10 +209,8 @@ class KNNDensity(Density):
         if not is_traced(total) and total <= self.k:
             raise ValueError(f"leaving one out needs over k = {self.k} observations; lower k")
         # A row is its own nearest neighbour, unless it has no weight.
-        balls, own = (
-            self._balls(rows, self.k + 1, self._source.dtype),
-            1 if counts is None else 1.0 * (counts > 0),
-        )
+        balls = self._balls(rows, self.k + 1, self._source.dtype)
+        own = 1 if counts is None else 1.0 * (counts > 0)
         xp = namespace(balls.radius)
         if counts is not None and (is_traced(counts) or not counts.all()):
             balls = jax.tree.map(

@@ -195,14 +195,12 @@ def _level(masses: Array, volumes: Array) -> Array:
 
     Merely dropping the troughs of a ripple would keep its crests, and put mass far from the data.
     """
-    total, fixed = (
-        namespace(masses).maximum(masses.sum(), masses.clip(0).sum() / 2),
-        constant(masses),
-    )
+    total = namespace(masses).maximum(masses.sum(), masses.clip(0).sum() / 2)
+    fixed = constant(masses)
 
     def raised(level: Array, masses: Array, total: Array) -> Array:
         kept = fixed > level * volumes
-        return ((masses * kept).sum() - total) / (volumes * kept).sum()
+        return (masses.sum() - total - (masses * ~kept).sum()) / (volumes * kept).sum()
 
     level = fold(
         lambda level, _: raised(level, fixed, constant(total)), 0 * fixed.sum(), np.arange(8)

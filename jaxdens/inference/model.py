@@ -247,14 +247,10 @@ class Model(Pytree):
         return (rows.mass * jnp.where(dead, 0, values)).sum()
 
     @property
-    def log_unit(self) -> Array:
-        """The log of the volume by which the data were divided."""
-        return namespace(self.case.frame.factor).log(self.case.frame.factor).sum()
-
-    @property
     def log_jacobian(self) -> Array:
         """What standardising the data has taken from the log likelihood."""
-        return -self.case.groups["exact"].mass.sum() * self.log_unit
+        unit = self.case.frame.factor
+        return -self.case.groups["exact"].mass.sum() * namespace(unit).log(unit).sum()
 
     def log_likelihood(self, params: Params) -> Array:
         """In the data's units."""

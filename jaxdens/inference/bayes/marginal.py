@@ -146,10 +146,8 @@ class Marginal(Univariate):
         if self._known is not None:
             return self._known
         (nodes, _), (below, _, total) = self._fine, self._masses
-        shares, values = (
-            namespace(below).diff(below) / total,
-            self._place((nodes[1:] + nodes[:-1]) / 2),
-        )
+        shares = namespace(below).diff(below) / total
+        values = self._place((nodes[1:] + nodes[:-1]) / 2)
         mean = (shares * values).sum()
         return mean, (shares * (values - mean) ** 2).sum()
 
