@@ -274,6 +274,15 @@ def test_column_names_are_learnt_from_the_first_table():
         assert_allclose(post.predictive().pdf(table[["y", "x"]]), post.predictive().pdf(table))
 
 
+@pytest.mark.slow
+def test_a_table_is_matched_to_a_named_prior():
+    prior = {"loc": jd.MultivariateNormal(pd.Series({"x": 0, "y": 8}), np.eye(2))}
+    table, fixed = pd.DataFrame({"y": [10.0], "x": [2.0]}), {"covariance": np.eye(2)}
+    assert_allclose(
+        jd.fit_map(jd.MultivariateNormal, table, prior, fixed=fixed).params["loc"], [1, 9]
+    )
+
+
 def test_a_long_conjugate_scan_in_float32():
     start = jd.conjugate_posterior(jd.Normal, None, {"loc": jd.Normal(0, 1e4)}, fixed={"scale": 1})
     x = np.repeat([1000.0, 1001.0], 50_000)
