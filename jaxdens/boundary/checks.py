@@ -103,6 +103,10 @@ def check_level(value: Any) -> Array:
     )
 
 
+def check_probabilities(q: Array) -> Array:
+    return require(q, ~((q < 0) | (q > 1)), "q", "between 0 and 1", "pass probabilities")
+
+
 def check_covariance(matrix: Array, name: str) -> Array:
     """The lower Cholesky factor of a finite, symmetric, positive definite matrix."""
     xp = namespace(matrix)

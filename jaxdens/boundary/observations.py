@@ -26,9 +26,14 @@ class Observations(NamedTuple):
         return self.mass if self.mass.dtype == bool else self.mass != 0
 
 
+def split_arrays(data: Any) -> Any:
+    """The arrays in a tuple or dict, and its structure. A list is one array."""
+    return jax.tree.flatten(data, is_leaf=lambda node: not isinstance(node, tuple | dict))
+
+
 def read_observations(data: Any, weights: Any, counts: Any, batch: bool) -> Observations:
     """Check an array, or a tuple or dict of arrays. Whole numbers stay so, to serve as indices."""
-    given, tree = jax.tree.flatten(data, is_leaf=lambda node: not isinstance(node, tuple | dict))
+    given, tree = split_arrays(data)
     arrays = list(map(_as_numbers, given))
     shapes, axes = [array.shape for array in arrays], 1 + batch
     shape: tuple[int, ...] = shapes[0][:axes] if shapes else ()

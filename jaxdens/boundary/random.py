@@ -67,3 +67,8 @@ def read_seed(seed: Any) -> Random:
         raise type(error)(
             f"seed must be an int of zero or more, a NumPy Generator or a JAX key, not {seed!r}"
         ) from error
+
+
+def read_generator(seed: Any) -> np.random.Generator:
+    """A NumPy generator from any known seed, for resampling on the host."""
+    return np.random.default_rng(int(read_seed(seed).random(()) * 2**53))

@@ -212,9 +212,10 @@ class BayesClassifier(Pytree):
                 margins = host._scorer.margins(points, rules.log(host._priors))
             if np.isfinite(margins.sum()):
                 return (margins > 0).view(np.int8).reshape(shape)
-        return on_host(
-            self._evaluate(x, lambda c, logs: rules.decide(logs, c._priors, c._loss), dtype=int)
+        choices = self._evaluate(
+            points, lambda c, logs: rules.decide(logs, c._priors, c._loss), dtype=int
         )
+        return choices.reshape(shape)
 
     def _log_densities(self, points: Array) -> Array:
         """``(classes, m)``."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.checks import check_choice, check_level, check_size
-from jaxdens.boundary.random import read_seed
+from jaxdens.boundary.random import read_generator
 from jaxdens.decision import rules
 from jaxdens.decision.fitting import Recipe, class_shares, naming
 from jaxdens.decision.labels import Labelled, read_labelled
@@ -79,7 +79,7 @@ def estimate_error(
                 f"class {label!r} has one row, so none can be left out; drop that class"
             )
     recipe = Recipe(density, options, {"priors": priors, "loss": loss, "reject": reject})
-    whole, random = recipe.fit(data), np.random.default_rng(int(read_seed(seed).random(()) * 2**53))
+    whole, random = recipe.fit(data), read_generator(seed)
     points, everyone = data.sample.points, np.arange(len(data.codes))
     votes = np.zeros((len(everyone), len(whole._costs)))  # The decisions that each row has had.
 

@@ -18,8 +18,8 @@ from jaxdens.engine.arrays import (
     is_traced,
     matmul,
     namespace,
-    slope_only,
     standard_promotion,
+    without_derivative,
 )
 from jaxdens.engine.quadratic_forms import QuadraticForm
 from jaxdens.engine.search import solve_increasing
@@ -151,6 +151,4 @@ def _simulate(clf: BayesClassifier, draws: int, seed: Any) -> Array:
         choices = on_host(clf.decide(on_host(points).reshape(draws, -1))).ravel()
         shares = (choices == np.arange(len(clf._costs))[:, None]).mean(axis=1)
         rows.append(shares + namespace(choices).where((choices < 0).any(), np.nan, 0))
-    # Counts have no derivative, and zero would pass for one.
-    inputs = [leaf.sum() for leaf in jax.tree.leaves(clf) if is_traced(leaf)]
-    return namespace(*rows).stack(rows) + (slope_only(np.nan * sum(inputs)) if inputs else 0)
+    return without_derivative(namespace(*rows).stack(rows), clf)

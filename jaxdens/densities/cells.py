@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, fresh, to_caller
-from jaxdens.boundary.checks import require
+from jaxdens.boundary.checks import check_probabilities
 from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.random import Random
 from jaxdens.densities import moments
@@ -89,10 +89,7 @@ class CellDensity(ProperDensity):
         """The least ``x`` with ``cdf(x) >= q``, in one dimension."""
         if self.dim != 1:
             raise ValueError(f"ppf() needs one dimension, not {self.dim}")
-        shares = as_floats(q, "q")
-        shares = require(
-            shares, ~((shares < 0) | (shares > 1)), "q", "between 0 and 1", "pass probabilities"
-        )
+        shares = check_probabilities(as_floats(q, "q"))
         values = self._host._cells.beside(shares).quantile(shares)
         return to_caller(values, self._dtype, isinstance(q, jax.Array))
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, fresh, to_caller
-from jaxdens.boundary.checks import require
+from jaxdens.boundary.checks import check_probabilities
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import ProperDensity
@@ -134,7 +134,7 @@ class Univariate(ProperDensity):
     def _ppf(self, q: Array) -> Array:
         xp, (low, high) = namespace(q), self._ends()
         if xp is np:
-            require(q, ~((q < 0) | (q > 1)), "q", "between 0 and 1", "pass probabilities")
+            check_probabilities(q)
         inside = (q > 0) & (q < 1)
         ends = xp.where(q == 0, low, xp.where(q == 1, high, np.nan))
         return xp.where(inside, self._quantile(xp.where(inside, q, 0.5)), ends)

@@ -54,6 +54,12 @@ def slope_only(array: Array) -> Array:
 slope_only.defjvps(lambda tangent, *_: tangent)
 
 
+def without_derivative(result: Array, inputs: Any) -> Array:
+    """``result``, with NaN derivatives in the traced ``inputs``. Zero would pass for an answer."""
+    sums = [leaf.sum() for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
+    return result + slope_only(np.nan * sum(sums)) if sums else result
+
+
 def fold(step: Callable[[Any, Array], Any], state: Any, items: Array) -> Any:
     """``step(state, item)`` for each item in turn. Under a trace, it compiles only once."""
     if not is_traced(*jax.tree.leaves(state)):

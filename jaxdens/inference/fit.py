@@ -11,7 +11,7 @@ from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import is_jax, on_host, to_caller
 from jaxdens.boundary.checks import check_choice, check_level, check_size
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.random import read_seed
+from jaxdens.boundary.random import read_generator
 from jaxdens.densities.base import Density
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
@@ -208,7 +208,7 @@ class Fit(Pytree):
             raise TypeError('the bootstrap cannot be traced; pass method="wald" or "profile"')
         if draws < 2:
             raise ValueError(f"draws must be at least 2, not {draws}")
-        random = np.random.default_rng(int(read_seed(seed).random(()) * 2**53))
+        random = read_generator(seed)
         model, solution = jax.tree.map(on_host, (self._model, self._solution))
 
         def ends(k: tuple[int, ...]) -> Params:

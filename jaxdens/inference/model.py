@@ -143,14 +143,17 @@ class Model(Pytree):
         )
 
     @property
-    def reach(self) -> Array:
+    def bounded(self) -> Array:
+        """Which coordinates belong to a constrained parameter."""
+        return self.mark(lambda name: self.case.spaces[name].bounded)
+
+    def reach(self, dtype: Any) -> Array:
         """How far each coordinate may go. Overflow beyond could pass for the support's edge."""
-        bounded = self.mark(lambda name: self.case.spaces[name].bounded)
-        return np.where(bounded, 0.3 * np.log(np.finfo(self.case.size.dtype).max), np.inf)
+        return np.where(self.bounded, 0.3 * np.log(np.finfo(dtype).max), np.inf)
 
     def limits(self, dtype: Any) -> Array:
         """``(unknowns, 2)``: the `reach`, or less where a value would round onto its bound."""
-        reach, rows = self.with_case(size=np.zeros((), dtype)).reach, []
+        reach, rows = self.reach(dtype), []
         for name, place in self.slices.items():
             space, ends = self.case.spaces[name], [-reach[place], reach[place]]
             for side, bound in enumerate(space if isinstance(space, Interval) else ()):
@@ -262,7 +265,7 @@ class Model(Pytree):
         """The unnormalised density of ``u``, which is zero where the model is not defined."""
         params = self.constrain(u)
         value = self.log_likelihood(params) + self.log_prior(params) + self.log_volume(u)
-        return jnp.where((value < np.inf) & (abs(u) <= self.reach).all(), value, -np.inf)
+        return jnp.where((value < np.inf) & (abs(u) <= self.reach(u.dtype)).all(), value, -np.inf)
 
     @property
     def objective_size(self) -> Array:
@@ -275,7 +278,7 @@ class Model(Pytree):
         size = self.objective_size
 
         def part(log_term: Callable[[Params], Array], u: Array) -> Array:
-            far = (abs(u) > self.reach).any()
+            far = (abs(u) > self.reach(u.dtype)).any()
             return jnp.where(far, np.nan, 0) - log_term(self.constrain(u)) / size
 
         def prior(u: Array) -> Array:

@@ -59,7 +59,7 @@ def _explain_one(model: Model, solution: Solution, by_moments: bool) -> str:
     if status == Status.BAD_START:
         return f"the {subject} or a derivative of it is not finite at the start; pass another init"
 
-    bounded = model.mark(lambda name: model.case.spaces[name].bounded)
+    bounded = model.bounded
     if status == Status.RUNAWAY:
         k = (abs(solution.direction) / np.maximum(abs(solution.u), 1)).argmax()
     else:

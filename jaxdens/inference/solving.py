@@ -114,7 +114,7 @@ def _among_cells(model: Model, guess: Params) -> list[Params]:
 
 def _doubt(model: Model, found: Search) -> Search:
     """Count as a runaway a search that rounding has stopped, far out on a slope that levels off."""
-    bounded = model.mark(lambda name: model.case.spaces[name].bounded)
+    bounded = model.bounded
     noise = jnp.minimum(64 * np.finfo(found.x.dtype).eps, 1e-2 / model.objective_size)
     lost = bounded & (found.scale**2 < noise) & (abs(found.x) > 4)
     doubted = lost.any() & (found.status == Status.CONVERGED)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxdens.boundary import calls
-from jaxdens.engine.arrays import Array, is_traced, matmul, namespace, slope_only
+from jaxdens.engine.arrays import Array, is_traced, matmul, namespace, without_derivative
 from jaxdens.engine.curvature import DENSE_SIZE
 from jaxdens.inference.bayes.peaks import Peaks, find_peaks, first_point
 from jaxdens.inference.bayes.samplers import BLOCK, Chains, NoUTurn, Sampler
@@ -28,8 +28,9 @@ def sample(
     model: Model, sampler: Sampler, settings: Settings, seed: Array, hint: Params | None
 ) -> tuple[Array, Array]:
     """``(chains, draws, d)`` coordinates, and how many steps diverged. ``seed`` is a key's data."""
-    inputs = [a.sum() for a in jax.tree.leaves((model, sampler)) if is_traced(a)]
-    model, sampler = lax.stop_gradient((model, sampler)) if inputs else (model, sampler)
+    inputs = model, sampler
+    if is_traced(*jax.tree.leaves(inputs)):
+        model, sampler = lax.stop_gradient(inputs)
     peaks = find_peaks(model, hint) if model.unknowns <= DENSE_SIZE else None
     chains = run(_start, model, sampler, peaks, seed, np.arange(settings.chains))
     if not is_traced(chains.height) and not np.isfinite(chains.height).all():
@@ -49,8 +50,7 @@ def sample(
     xp, kept = namespace(*parts[0]), slice(warm * BLOCK, warm * BLOCK + settings.draws)
     path, diverged = (xp.concatenate(part)[kept] for part in zip(*parts, strict=True))
     path = xp.swapaxes(path, 0, 1) + 0 * chains.height[:, None, None]
-    # Draws have no derivative, and zero would pass for one.
-    return path + slope_only(np.nan * sum(inputs)) if inputs else path, diverged.sum()
+    return without_derivative(path, inputs), diverged.sum()
 
 
 def _key(seed: Array, number: Array) -> Array:

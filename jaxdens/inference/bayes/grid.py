@@ -187,7 +187,7 @@ class GridPosterior(Posterior):
         return self._chart.constrain(self._clip(self._table.lattice.place(z)))
 
     def _clip(self, u: Array) -> Array:
-        reach = self._chart.with_case(size=u.dtype.type(0)).reach
+        reach = self._chart.reach(u.dtype)
         return namespace(u).clip(u, -reach, reach)
 
     def _moments(self, name: str) -> tuple[Array, Array]:

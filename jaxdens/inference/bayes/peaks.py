@@ -98,7 +98,7 @@ def _starts(model: Model, draws: Params, spread: Array, climbs: int) -> Array:
     guesses = [_inside(model, params) for params in matching.first_guesses(model)]
     points = jax.vmap(model.unconstrain)(draws)
     centre = jnp.where(jnp.isfinite(points[0]), points[0], guesses[0] if guesses else 0)
-    widths = jnp.where(model.reach < np.inf, 1, 1 + abs(centre))
+    widths = jnp.where(model.bounded, 1, 1 + abs(centre))
     points = jnp.where(jnp.isfinite(points), points, centre + widths * spread)
     together = 2 ** (model.together(16).bit_length() - 1)
     heights = lax.map(model.log_posterior, points, batch_size=together)
@@ -110,7 +110,7 @@ def _climb(model: Model, start: Array) -> tuple[Search, Peaks]:
     found = search(model.objective, start, smooth=True, max_steps=150)
     regular = found.status == Status.CONVERGED
     # The neck of a funnel has no end, and little mass. The start is then the better guess.
-    lost = ~regular & ((model.reach < np.inf) & (abs(found.x - start) > 12)).any()
+    lost = ~regular & (model.bounded & (abs(found.x - start) > 12)).any()
     peak = _describe(model, jnp.where(lost, start, found.x), regular)
     return found._replace(x=peak.u), peak
 

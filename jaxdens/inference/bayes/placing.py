@@ -152,7 +152,7 @@ def _tabulate(
     axes = tuple(design.axis(j, spans[j], count) for j, count in enumerate(counts))
     lattice = Lattice(axes, design.origin, design.shear)
     u = lattice.points()
-    xp, reach = namespace(u), model.with_case(size=u[0, 0]).reach
+    xp, reach = namespace(u), model.reach(u.dtype)
     within, u = (abs(u) <= reach).all(axis=1), xp.clip(u, -reach, reach)
     params = model.constrain(u)
     nodes = {name: params[name] for name in model.free}

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.observations import split_arrays
 from jaxdens.boundary.samples import column_names
 from jaxdens.engine.arrays import Array, is_traced, namespace, repeat_last
 from jaxdens.inference import reading
@@ -53,7 +54,7 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
         data = {name: data[name] for name in function.examples[1]}
     layout, known = model.form.layout, _row_shapes(model)
     data = layout.align(data, "data") if layout else data
-    leaves, tree = _arrays(data)
+    leaves, tree = split_arrays(data)
     shapes = [np.shape(leaf) for leaf in leaves]
     if model.family and len(shapes) > 1:
         known = None  # Reading it gives the better message.
@@ -78,7 +79,7 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
 
 
 def from_jax(data: Any) -> bool:
-    return any(isinstance(leaf, jax.Array) for leaf in _arrays(data)[0])
+    return any(isinstance(leaf, jax.Array) for leaf in split_arrays(data)[0])
 
 
 def append(history: History, batch: Batch) -> History:
@@ -137,15 +138,11 @@ def _length(batch: Batch) -> int:
     return sum(len(mass) for _, mass in batch.values())
 
 
-def _arrays(data: Any) -> Any:
-    return jax.tree.flatten(data, is_leaf=lambda node: not isinstance(node, tuple | dict))
-
-
 def _is_empty(data: Any) -> bool:
     def has_no_rows(leaf: Any) -> bool:
         return not leaf if isinstance(leaf, list) else getattr(leaf, "shape", ())[:1] == (0,)
 
-    return data is None or all(map(has_no_rows, _arrays(data)[0]))
+    return data is None or all(map(has_no_rows, split_arrays(data)[0]))
 
 
 def _as_row(value: Any) -> Any:
