@@ -1,5 +1,6 @@
 """Fast density estimation on JAX, for NumPy and JAX callers alike."""
 
+from jaxdens.boundary.warnings import ConvergenceWarning
 from jaxdens.decision.classifier import BayesClassifier
 from jaxdens.decision.experiment import estimate_error
 from jaxdens.decision.fitting import fit_classifier
@@ -24,10 +25,11 @@ from jaxdens.densities import (
 )
 from jaxdens.densities.base import Density, ProperDensity
 from jaxdens.densities.histogram import Histogram
-from jaxdens.densities.kde import KDE
+from jaxdens.densities.kde.estimate import KDE
 from jaxdens.densities.knn import KNNDensity
 from jaxdens.densities.running import Moments
 from jaxdens.densities.series import SeriesDensity
+from jaxdens.engine.entry import devices
 from jaxdens.inference.bayes.conjugate import conjugate_posterior
 from jaxdens.inference.bayes.grid import grid_posterior
 from jaxdens.inference.bayes.laplace import laplace_posterior
@@ -35,7 +37,6 @@ from jaxdens.inference.bayes.mcmc import mcmc_posterior
 from jaxdens.inference.bayes.posterior import Posterior
 from jaxdens.inference.fit import Fit
 from jaxdens.inference.point import fit_map, fit_mle, fit_moments
-from jaxdens.inference.reports import ConvergenceWarning
 
 __all__ = [
     "GEV",
@@ -70,6 +71,7 @@ __all__ = [
     "bhattacharyya_bound",
     "chernoff_bound",
     "conjugate_posterior",
+    "devices",
     "estimate_error",
     "fit_classifier",
     "fit_map",
@@ -79,4 +81,4 @@ __all__ = [
     "laplace_posterior",
     "mcmc_posterior",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -1,5 +1,6 @@
 """Direct float64 formulas that share no code with the package."""
 
+import itertools
 from functools import cache
 
 import mpmath
@@ -61,6 +62,36 @@ def logpdf(x, data, bandwidth, kernel="gaussian", product=False, weights=None):
     weights = np.ones(len(data)) if weights is None else np.asarray(weights, float)
     with np.errstate(divide="ignore"):
         return logsumexp(logs + np.log(weights) - np.log(weights.sum()), axis=1) - log_volume
+
+
+def folded_logpdf(
+    x, data, bandwidth, bounds=None, period=None, factors=None, weights=None, turns=4, **kernel
+):
+    """Every kernel on its own, at every image of each point. Bounds and periods are lists."""
+    data = np.asarray(data, float).reshape(len(data), -1)
+    x = np.asarray(x, float).reshape(-1, data.shape[1])
+    inside, axes = np.ones(len(x), bool), []
+    for k, column in enumerate(x.T):
+        low, high = (bounds and bounds[k]) or (None, None)
+        if period and period[k]:
+            axes.append([column % period[k] + j * period[k] for j in range(-turns, turns + 1)])
+            continue
+        inside &= (low is None or column >= low) & (high is None or column <= high)
+        walls = [end for end in (low, high) if end is not None]
+        shifts = 2 * (high - low) * np.arange(-turns, turns + 1) if len(walls) == 2 else [0]
+        axes.append([c + s for c in [column] + [2 * w - column for w in walls[:1]] for s in shifts])
+    images = np.stack([np.column_stack(image) for image in itertools.product(*axes)])
+    factors = np.ones(len(data)) if factors is None else factors
+    power = 2 if np.ndim(bandwidth) == 2 else 1
+    logs = [
+        logpdf(images, row[None], np.multiply(bandwidth, factor**power), **kernel)
+        for row, factor in zip(data, factors, strict=True)
+    ]
+    weights = np.ones(len(data)) if weights is None else np.asarray(weights, float)
+    logs = np.reshape(logs, (len(data), -1, len(x)))
+    return np.where(
+        inside, logsumexp(logs, (0, 1), (weights / weights.sum())[:, None, None]), -np.inf
+    )
 
 
 def numerical_gradient(function, value, step=1e-6):

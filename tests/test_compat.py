@@ -40,7 +40,6 @@ def test_agrees_with_scipy(rng, dim, weighted, rule):
         lambda kde: kde.integrate_gaussian(mean, cov),
         lambda kde: kde.integrate_kde(other),
         lambda kde: other.integrate_kde(kde),
-        lambda kde: kde.integrate_box(mean - 1, mean + 3, rng=np.random.default_rng(0)),
         lambda kde: kde.marginal(-1).integrate_box_1d(1, np.inf),
         lambda kde: kde.marginal(0).integrate_box_1d(-np.inf, np.inf),
         lambda kde: kde.marginal(list(range(dim))[::-1]).covariance,
@@ -124,6 +123,20 @@ def test_raises_what_scipy_raises(call):
         call(stats.gaussian_kde)
     with pytest.raises(expected.type):
         call(gaussian_kde)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_boxes(dim, rng):
+    data = rng.normal(size=(dim, 12)).cumsum(axis=0)
+    ours, theirs = gaussian_kde(data), stats.gaussian_kde(data)
+    low, high = np.full(dim, -1.0), np.r_[np.inf, 1.0, 2.0][:dim]
+    # SciPy's integral in three dimensions is random, with an error near 1e-5.
+    assert_allclose(
+        ours.integrate_box(low, high),
+        theirs.integrate_box(low, high, rng=0),
+        1e-10 if dim < 3 else 1e-4,
+    )
+    assert ours.integrate_box(high, low) == (-1) ** dim * ours.integrate_box(low, high)
 
 
 def test_right_where_scipy_is_not():

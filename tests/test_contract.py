@@ -20,6 +20,7 @@ ESTIMATORS = {
     "kde-2d": (jd.KDE, 2),
     "kde-weighted": (partial(jd.KDE, weights=np.linspace(0, 1, 30), kernel="exponential"), 1),
     "kde-compact": (partial(jd.KDE, bandwidth="scott", kernel="cosine", product=True), 2),
+    "kde-adaptive": (partial(jd.KDE, adaptive=True), 1),
     "normal": (lambda data: jd.Moments(data).normal(), 1),
     "multivariate-normal": (lambda data: jd.Moments(data).normal(), 2),
     "knn-1d": (partial(jd.KNNDensity, k=4, weights=np.linspace(0, 1, 30)), 1),

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 import jaxdens as jd
 from jaxdens.boundary import calls
-from jaxdens.engine import kernel_logsumexp, plans
+from jaxdens.engine import blocks, kernel_logsumexp, plans
 from jaxdens.engine.methods import Method, Queries
 from jaxdens.engine.profiles import PROFILES
 from jaxdens.engine.sources import prepare
@@ -32,7 +32,7 @@ def kernels(monkeypatch):
     if not calls.platform().fused:
         interpreted = partial(mosaic_gpu.kernel, interpret=mosaic_gpu.InterpretGPUParams())
         monkeypatch.setattr(mosaic_gpu, "kernel", interpreted)
-        monkeypatch.setattr(plans, "register_block", lambda *_: plans.Block(64, 32, 2))
+        monkeypatch.setattr(blocks, "register_block", lambda *_: blocks.Block(64, 32, 2))
 
 
 def dense(x, data, weights, h):

@@ -23,7 +23,14 @@ def is_jax(*trees: Any) -> bool:
 
 
 def on_host(array: Array) -> Array:
-    return array if is_traced(array) else np.asarray(array)
+    if is_traced(array):
+        return array
+    if getattr(array, "is_fully_addressable", True) or array.is_fully_replicated:
+        return np.asarray(array)
+    from jax.experimental.multihost_utils import process_allgather
+
+    with jax.core.eval_context(), jax.set_mesh(None), jax.enable_x64(array.dtype.itemsize > 4):
+        return process_allgather(array, tiled=True)
 
 
 def fresh(tree: Any) -> Any:

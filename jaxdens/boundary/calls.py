@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxdens.engine import plans
+from jaxdens.boundary.arrays import on_host
+from jaxdens.boundary.warnings import warn
+from jaxdens.engine import plans, sharding
 from jaxdens.engine.arrays import Array, pad_rows, standard_promotion
 from jaxdens.engine.tiling import Used
 
@@ -22,10 +25,13 @@ Method = Callable[..., Array]
 
 @contextmanager
 def host_scope() -> Iterator[None]:
-    """Compute at once and with true float64, whatever flags or trace the caller is under."""
+    """Compute at once, in the widest floats and on the chosen devices, whatever surrounds this."""
+    mesh = sharding.CHOSEN.get()
+    plain = mesh is None and jax.sharding.get_abstract_mesh().empty
     with (
         jax.core.eval_context(),
-        jax.enable_x64(True),
+        nullcontext() if plain else jax.set_mesh(mesh),
+        jax.enable_x64(platform().wide),
         jax.debug_nans(False),  # Methods pass queries on by giving NaN.
         jax.transfer_guard("allow"),
         standard_promotion(),
@@ -34,13 +40,32 @@ def host_scope() -> Iterator[None]:
 
 
 def platform() -> plans.Platform:
-    """The plan for the device that a call from the host will run on."""
-    default = jax.config.jax_default_device  # A device, a platform's name or None.
-    return plans.get_platform(default if hasattr(default, "platform") else jax.devices(default)[0])
+    """The plan for the devices that a call from the host will run on."""
+    mesh = sharding.CHOSEN.get()
+    return plans.default_platform() if mesh is None else plans.shared_platform(list(mesh.devices))
+
+
+def device_count() -> int:
+    mesh = sharding.CHOSEN.get()
+    return 1 if mesh is None else mesh.size
+
+
+def lacks(dtype: Any) -> bool:
+    """Whether the device cannot work in this type. If so, the caller is told."""
+    if dtype != np.float64 or platform().wide:
+        return False
+    warn(
+        "this device has no float64, so data are centred in float64 on the host and then worked on "
+        "in float32, which gives about six digits; pass float32 data to accept that",
+        UserWarning,
+    )
+    return True
 
 
 def bucket(rows: int, dim: int) -> int:
     """The padded length for this many rows. Steps are coarse, since padding is not computed."""
+    if (count := device_count()) > 1:  # A device that held only padding would be idle.
+        return count * snug(-(-rows // count), 128)
     size = 256
     while size < rows:
         size *= 4 if size * dim < 2**19 else 2
@@ -65,8 +90,19 @@ def take(arrays: Any, rows: Array) -> Any:
 
 def to_device(tree: Any) -> Any:
     """Arrays that nothing else will write to, kept on the device in their own dtypes."""
+    mesh = sharding.CHOSEN.get()
+    if mesh is None:  # This may be under a `vmap` over a mesh, which cannot be left.
+        with jax.core.eval_context(), jax.enable_x64(platform().wide), jax.transfer_guard("allow"):
+            return jax.device_put(tree)
     with host_scope():
-        return jax.device_put(tree)
+        longest = max(len(leaf) for leaf in jax.tree.leaves(tree) if leaf.ndim)
+        divided = not sharding.fits(tree) and longest % mesh.size == 0
+
+        def place(leaf: Array) -> Array:
+            axes = mesh.axis_names if divided and leaf.shape[:1] == (longest,) else ()
+            return jax.device_put(leaf, NamedSharding(mesh, PartitionSpec(*axes)))
+
+        return jax.tree.map(place, tree)
 
 
 def run(methods: Sequence[Method], queries: Any, sources: Any, count: int) -> Array:
@@ -105,7 +141,7 @@ def run_in_chunks(method: Method, queries: Any, sources: Any, size: int, count: 
         for start in with_progress(range(0, total, size)):
             rows = min(size, total - start)
             result = _call(method, pad(queries, size, start), sources, np.array([rows, count]))
-            values[start : start + rows] = np.asarray(result)[:rows]
+            values[start : start + rows] = on_host(result)[:rows]
     return values
 
 

@@ -39,10 +39,10 @@ class Grid:
     """The sum over a planner's sources, wherever a design's grid can vouch for it."""
 
     def __init__(self, planner: Planner, design: Design) -> None:
-        self.design, self._weights = design, planner.weights
+        self.design, self._planner = design, planner
         self._platform = platform = planner.platform
         # Such a grid is far larger than a CPU's cache.
-        self._ordered = planner.dim == 3 and platform == plans.CPU
+        self._ordered = planner.dim == 3 and platform.host and not planner.streamed
         order, width = design.order, design.width
         corner = planner.centre + design.low @ np.linalg.inv(planner.turn)
         self._lattice = grids.Lattice(corner, planner.turn * width)
@@ -68,9 +68,7 @@ class Grid:
         grid, size = (self._sums, self._lattice), plans.gather_rows(self._platform, len(points))
         read = _Read(self.design.order, self._platform)
         sums[order] = calls.run_in_chunks(read, queries, grid, size)
-        if skip is not None:
-            own = self._weights[skip]
-            sums = np.where(sums >= 2 * own, sums - own, np.nan)
+        sums = self._planner.without(sums, points, skip)
         return np.log(sums, out=sums)
 
     def _by_cell(self, points: Array) -> Array:

@@ -1,5 +1,6 @@
 """One source of random numbers for an int, a NumPy generator or a JAX key."""
 
+import math
 from typing import Any, Protocol
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 
 from jaxdens.boundary.arrays import on_host
 from jaxdens.engine.arrays import Array, is_traced
+from jaxdens.engine.normal_boxes import sobol
+from jaxdens.engine.special import special
 
 
 class Random(Protocol):
@@ -52,6 +55,24 @@ class _KeyStream:
 
     def binomial(self, n: Array, p: Array, size: tuple[int, ...]) -> Array:
         return on_host(jax.random.binomial(self._next(), n, p, size))
+
+
+class EvenDraws:
+    """What kernels use of `Random`, from Sobol's points, for averages over ``2^power`` draws."""
+
+    def __init__(self, power: int) -> None:
+        self._power, self._used = power, 0
+
+    def random(self, size: tuple[int, ...]) -> Array:
+        first = self._used
+        self._used += math.prod(size) >> self._power
+        return sobol(self._used, self._power)[:, first:].reshape(size)
+
+    def standard_normal(self, size: tuple[int, ...]) -> Array:
+        return special().ndtri(self.random(size))
+
+    def standard_gamma(self, shape: Array, size: tuple[int, ...]) -> Array:
+        return special().gammaincinv(shape, self.random(size))
 
 
 def read_seed(seed: Any) -> Random:

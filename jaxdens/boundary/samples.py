@@ -1,11 +1,12 @@
 """Observations, their weights, and the points at which a density is evaluated."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdens.boundary import streams
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import require
 from jaxdens.engine.arrays import Array, constant, is_traced, middle, namespace
@@ -48,6 +49,45 @@ class Layout(NamedTuple):
             f"so it must have shape (..., {self.dim}){hint}"
         )
 
+    def read_box(self, lower: Any, upper: Any) -> tuple[Array, Array, tuple[int, ...]]:
+        """`read` for two corners. One number serves every axis, and None is infinite."""
+
+        def corner(end: Any, name: str, far: float) -> Array:
+            if isinstance(end, list | tuple):
+                end = [far if value is None else value for value in end]
+            end = as_floats(far if end is None else self.align(end, name), name)
+            end = end if end.ndim else end + np.zeros(() if self.flat else self.dim, end.dtype)
+            points, shape = self.read(end, name)
+            return points.reshape(*shape, self.dim)
+
+        ends = corner(lower, "lower", -np.inf), corner(upper, "upper", np.inf)
+        first, second = namespace(*ends).broadcast_arrays(*ends)
+        return first.reshape(-1, self.dim), second.reshape(-1, self.dim), first.shape[:-1]
+
+    def axes(self, axes: Any) -> Array:
+        """The numbers of distinct axes, given as numbers or column names, or as just one."""
+        names = self.columns or ()
+        axes = axes if isinstance(axes, Iterable) and not isinstance(axes, str) else [axes]
+        found = [names.index(k) if isinstance(k, str) and k in names else k for k in axes]
+        if all(isinstance(k, int | np.integer) and -self.dim <= k < self.dim for k in found):
+            numbers = np.array(found, int) % self.dim
+            if 0 < len(set(numbers)) == len(numbers):
+                return numbers
+        raise ValueError(f"axes must be distinct and among the {self.dim} there are, not {found}")
+
+    def split(self, values: Mapping[Any, Any]) -> tuple[Array, Array, Array]:
+        """From ``{axis: value}``: the axes that are given, their values, and the other axes."""
+        if not isinstance(values, Mapping):
+            raise TypeError(f"values must be a dict of {{axis: value}}, not {values!r}")
+        given, seen = self.axes(values), as_floats(list(values.values()), "values")
+        kept = np.setdiff1d(np.arange(self.dim), given)
+        if not kept.size or seen.shape != given.shape:
+            raise ValueError("values must give one number each to some of the axes, but not all")
+        return given, seen, kept
+
+    def only(self, axes: Array) -> "Layout":
+        return Layout(len(axes), columns=self.columns and tuple(self.columns[k] for k in axes))
+
     def write(self, points: Array) -> Array:
         """Points of shape ``(..., d)``, without that last axis if the data had none."""
         return points[..., 0] if self.flat else points
@@ -62,10 +102,16 @@ class Sample(NamedTuple):
     size: Array  # Kish's effective number of observations.
     weights: Array  # (n,), as they were given, or None.
     layout: Layout
+    kept: Array = None  # Which of the caller's rows these are, if some were masked.
 
     @property
     def uniform(self) -> bool:
         return self.weights is None and self.counts is None
+
+    @property
+    def streamed(self) -> bool:
+        """Whether summaries of the rows must take little memory. Weights have taken it already."""
+        return self.uniform and streams.is_streamed(self.points)
 
     @property
     def masses(self) -> Array:
@@ -84,7 +130,7 @@ class Sample(NamedTuple):
 def read_sample(data: Any, weights: Any = None, counts: Any = None, light: bool = False) -> Sample:
     """Check data with optional weights and counts. Rows with a masked entry are dropped.
 
-    If ``light``, equal shares take no memory.
+    If ``light``, many equal shares take no memory.
     """
     points = as_floats(data, "data")
     if points.ndim not in (1, 2):
@@ -102,7 +148,8 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None, light: bool 
     masked = np.column_stack(masks).any(axis=1) if masks else np.False_
     if masked.all():
         raise ValueError("every row of data is masked; pass at least one row that is not")
-    if not is_traced(points):
+    # A file's sum is finite unless a value is not, or the values are huge.
+    if not is_traced(points) and not (streams.is_streamed(points) and np.isfinite(points.sum())):
         good = np.isfinite(points)
         good = (good.T | masked).T if masks else good
         require(points, good, "data", "finite", "drop or fill in such rows")
@@ -113,11 +160,12 @@ def read_sample(data: Any, weights: Any = None, counts: Any = None, light: bool 
     flat = points.ndim == 1
     points = points.reshape(len(points), -1)
     layout = Layout(points.shape[1], flat, column_names(data))
-    if light and not columns:
+    if light and not columns and len(points) > 4096:
         shares, size = np.broadcast_to(1 / len(points), len(points)), np.float64(len(points))
     else:
         shares, size = normalise(points.shape[:1], **columns)
-    return Sample(points, shares, columns.get("counts"), size, columns.get("weights"), layout)
+    kept = ~masked if masks else None
+    return Sample(points, shares, columns.get("counts"), size, columns.get("weights"), layout, kept)
 
 
 def read_more(
@@ -131,6 +179,11 @@ def read_more(
     if not shape:
         weights, counts = (a if a is None or np.ndim(a) else [a] for a in (weights, counts))
     return read_sample(points, weights, counts, **options) if len(points) else None
+
+
+def thin(sample: Sample) -> Sample:
+    """Some random rows of a streamed sample, by which to choose a bandwidth or bins."""
+    return sample.take(streams.some_rows(sample.points))
 
 
 def extent(sample: Sample) -> Array:

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from jaxdens.boundary import calls
+from jaxdens.boundary.arrays import on_host
 from jaxdens.boundary.chunks import map_chunks
-from jaxdens.engine import neighbours, plans
+from jaxdens.engine import neighbours, plans, sharding
 from jaxdens.engine.arrays import Array, repeat_last
 from jaxdens.engine.boxes import Boxes, rough_order, spatial_order
 
@@ -23,11 +24,16 @@ _nearest = jax.jit(
 
 @partial(jax.jit, static_argnums=(2, 3, 4), compiler_options=plans.COMPILER_OPTIONS)
 def _in_tiles(queries: Array, tiles: Any, count: int, searched: int, power: float) -> Any:
-    def job(queries: Array) -> Any:
-        columns, live, boxes = tiles
-        return neighbours.nearest_in_tiles(queries, columns, live, boxes, count, searched, power)
+    def jobs(queries: Array, tiles: Any, _: None) -> Any:
+        def job(queries: Array) -> Any:
+            columns, live, boxes = tiles
+            return neighbours.nearest_in_tiles(
+                queries, columns, live, boxes, count, searched, power
+            )
 
-    return jax.vmap(job)(queries)
+        return jax.vmap(job)(queries)
+
+    return sharding.by_rows(jobs, queries, tiles)
 
 
 class Searcher:
@@ -85,6 +91,7 @@ class Searcher:
     def _padded(self) -> Any:
         total = len(self.points)
         length = calls.snug(total, 256)
+        length += -length % calls.device_count()
         return calls.to_device((repeat_last(self.points, length), np.arange(length) < total))
 
     def _by_pairs(self, queries: Array, count: int, last_only: bool) -> Any:
@@ -96,7 +103,7 @@ class Searcher:
             options = count, self._power, platform, last_only
             with calls.host_scope():
                 found = _nearest(repeat_last(queries, size), *self._padded, *options)
-            return [np.asarray(part)[: len(queries)] for part in found]
+            return [on_host(part)[: len(queries)] for part in found]
 
         return map_chunks(some, queries, size, traced=False)
 
@@ -124,7 +131,7 @@ class Searcher:
                 jobs = repeat_last(queries, size).reshape(-1, options[0], dim)
                 with calls.host_scope():
                     found = _in_tiles(jobs, tiles, count, options[1], self._power)
-                return [np.asarray(part).reshape(size, count)[: len(queries)] for part in found]
+                return [on_host(part).reshape(size, count)[: len(queries)] for part in found]
 
             distances[pending], places = map_chunks(some, queries[pending], size, traced=False)
             rows[pending] = order[places]

@@ -1,25 +1,26 @@
 """Kernel sums over fitted data, for known and traced values alike."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxdens.boundary import calls
+from jaxdens.boundary import calls, streams
 from jaxdens.boundary.arrays import fresh
 from jaxdens.boundary.grids import Grid
+from jaxdens.boundary.lattices import Lattice
 from jaxdens.boundary.tiles import Tiles
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced
-from jaxdens.engine.derivatives import log_sums
 from jaxdens.engine.methods import Method, Queries, methods
 from jaxdens.engine.planner import Planner
 from jaxdens.engine.profiles import Profile
-from jaxdens.engine.roots import log_volume
 from jaxdens.engine.sources import Frame, Sources, prepare
-from jaxdens.engine.sums import sum_at
+from jaxdens.engine.sums import divided, sum_at, traced_sums
+from jaxdens.engine.tiling import Used
 
 _MOST_GRIDS = 64
 
@@ -27,7 +28,8 @@ _MOST_GRIDS = 64
 class KernelSum:
     """``log sum_i w_i K(x - x_i)`` to within ``rtol``, by the cheapest means for each call.
 
-    The weights sum to one. What a call builds stays on the device for later ones.
+    The weights sum to one. ``factors`` are as for `prepare`. What a call builds stays on the
+    device for later ones.
     """
 
     def __init__(
@@ -38,8 +40,11 @@ class KernelSum:
         profile: Profile,
         dtype: np.dtype[Any],
         rtol: float,
+        factors: Array = None,
     ) -> None:
-        self._arrays = points, weights, root
+        self._arrays, self._factors = (points, weights, root), factors
+        self._hidden = is_traced(points, weights, root, factors)
+        self._lattice: Lattice | None = None
         self._profile, self._dtype, self._rtol = profile, dtype, rtol
         self._unpadded: dict[Any, tuple[Sources, Frame]] = {}
         self._grids: list[Grid] = []
@@ -58,23 +63,16 @@ class KernelSum:
         method answered.
         """
         report = [] if report is None else report
-        if is_traced(points, *self._arrays):
+        if self._hidden or is_traced(points):
             report.append((len(points), "the exact sum"))
             return self._traced(points, skip)
         pairs, dim = len(points) * len(self._arrays[0]), points.shape[1]
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            if not (self._grids or plans.worth_planning(calls.platform(), pairs, dim)):
+            if not (
+                self._grids or self._lattice or plans.worth_planning(calls.platform(), pairs, dim)
+            ):
                 return self._exact(points, skip, report)
             return self._planned(points, skip, least, report)
-
-    def log_volume(self) -> Array:
-        """``log |H| / 2``. A traced one is not kept, since it belongs to the trace that asked."""
-        points, _, root = self._arrays
-        return log_volume(root, points.shape[1]) if is_traced(root) else self._log_volume
-
-    @cached_property
-    def _log_volume(self) -> Array:
-        return log_volume(self._arrays[2], self._arrays[0].shape[1])
 
     def _planned(
         self, points: Array, skip: Array, least: float, report: list[tuple[int, str]]
@@ -90,6 +88,12 @@ class KernelSum:
 
         if not np.isfinite(points).all():  # These are infinitely far from all data, or NaN.
             take(-abs(points).sum(axis=1), ~np.isfinite(points).all(axis=1))
+        if self._factors is not None and len(rows):
+            self._lattice = Lattice.serving(self._planner, points, self._lattice, KernelSum)
+            if self._lattice:
+                answers = self._lattice(points, skip)
+                report.append((np.isfinite(answers).sum(), str(self._lattice)))
+                take(answers, ~np.isnan(answers))
         used: list[Grid] = []
         earlier, ready = self._grids, "_tiles" in vars(self)
         kept = iter(earlier)
@@ -107,7 +111,7 @@ class KernelSum:
             values[rows] = self._tiles(points, skip, least)
         elif built and 0 < len(rows) <= calls.platform().streamed:
             report.append((len(rows), "the exact sum"))
-            values[rows] = self._streamed(points, skip)
+            values[rows] = self._streamed(points, skip, plans.HOST_CHUNK)
         elif len(rows):
             values[rows] = self._exact(points, skip, report)
         return values
@@ -123,39 +127,51 @@ class KernelSum:
         return grids[-1]
 
     def _exact(self, points: Array, skip: Array, report: list[tuple[int, str]]) -> Array:
+        if self._too_large:
+            report.append((len(points), "the exact sum"))
+            return self._streamed(points, skip, streams.chunk_rows(self._arrays[0]) // 4)
+
         def add_up(queries: Queries, sources: Sources) -> Array:
             return calls.run(self._methods, queries, sources, len(self._arrays[0]))
 
         report.append((len(points), "the exact sum"))
         return sum_at(points, skip, *self._padded, add_up)
 
-    def _streamed(self, points: Array, skip: Array) -> Array:
+    def _streamed(self, points: Array, skip: Array, most: int) -> Array:
         """The exact sums by chunks of sources: for a few points, cheaper than keeping them all."""
         sources, weights, root = self._arrays
-        size = -(-len(sources) // -(-len(sources) // plans.HOST_CHUNK))
+        size = -(-len(sources) // -(-len(sources) // most))
         total = np.full(len(points), -np.inf)
-        for start in range(0, len(sources), size):
+        for start in calls.with_progress(range(0, len(sources), size)):
             chunk = sources[start : start + size], weights[start : start + size], root
             if chunk[1].any():
-                part = KernelSum(*chunk, self._profile, self._dtype, 0)
+                factors = None if self._factors is None else self._factors[start : start + size]
+                part = KernelSum(*chunk, self._profile, self._dtype, 0, factors)
                 own = None if skip is None else skip - start
                 total = np.logaddexp(total, part._exact(points, own, []))
         return total
 
     def _traced(self, points: Array, skip: Array) -> Array:
         dtype = jax.dtypes.canonicalize_dtype(self._dtype)
-        if is_traced(*self._arrays):
+        if self._hidden:
             sources, frame = self._prepare(dtype)
         else:
             if dtype not in self._unpadded:
                 sources, frame = self._prepare(dtype)
                 self._unpadded[dtype] = calls.to_device(sources), frame
             sources, frame = self._unpadded[dtype]
-        return sum_at(points, skip, sources, fresh(frame), partial(log_sums, self._profile))
+        return sum_at(points, skip, sources, fresh(frame), partial(traced_sums, self._profile))
 
     def _prepare(self, dtype: Any) -> tuple[Sources, Frame]:
         with np.errstate(over="ignore", invalid="ignore"):  # Far outliers are clipped.
-            return prepare(*self._arrays, self._profile, dtype)
+            return prepare(*self._arrays, self._profile, dtype, self._factors)
+
+    @cached_property
+    def _too_large(self) -> bool:
+        """Whether the sources stay where they are, and pass through the devices in chunks."""
+        points = self._arrays[0]
+        room = calls.platform().resident * calls.device_count()
+        return streams.is_streamed(points) or points.nbytes > room
 
     @cached_property
     def _padded(self) -> tuple[Sources, Frame]:
@@ -166,13 +182,28 @@ class KernelSum:
         return calls.to_device(sources) if rows.points.size > 2048 else sources, frame
 
     @cached_property
-    def _methods(self) -> list[Method]:
-        return methods(self._profile, calls.platform(), self._padded[0])
+    def _methods(self) -> list["_Divided"]:
+        return list(map(_Divided, methods(self._profile, calls.platform(), self._padded[0])))
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(*self._arrays, self._profile, self._rtol, calls.platform())
+        return Planner(
+            *self._arrays,
+            self._profile,
+            self._rtol,
+            calls.platform(),
+            self._factors,
+            self._too_large,
+        )
 
     @cached_property
     def _tiles(self) -> Tiles:
         return Tiles(self._planner, *self._prepare(self._dtype))
+
+
+@dataclass(frozen=True)
+class _Divided:
+    method: Method
+
+    def __call__(self, queries: Queries, sources: Sources, used: Used) -> Array:
+        return divided(self.method, queries, sources, used)

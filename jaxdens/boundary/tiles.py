@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxdens.boundary import calls
-from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, pad_rows
+from jaxdens.boundary.arrays import on_host
+from jaxdens.engine import plans, sharding
+from jaxdens.engine.arrays import Array, log_total_runs, pad_rows
 from jaxdens.engine.boxes import Boxes, log_bound, spatial_order
 from jaxdens.engine.methods import Method, Queries, loses_digits
 from jaxdens.engine.planner import Planner
@@ -22,11 +23,14 @@ _GROUP = 64 * _SIZE  # Queries whose jobs are listed together.
 
 @partial(jax.jit, static_argnums=0, compiler_options=plans.COMPILER_OPTIONS)
 def _run_jobs(method: Method, queries: Queries, sources: Sources, tiles: Array) -> Array:
-    def job(queries: Queries, tiles: Array) -> Array:
+    def job(sources: Sources, queries: Queries, tiles: Array) -> Array:
         rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf[tiles], 0, 2), sources.rows)
         return method(queries, sources._replace(rows=rows), Used())
 
-    return jax.vmap(job)(queries, tiles)
+    def jobs(parts: tuple[Queries, Array], sources: Sources, _: None) -> Array:
+        return jax.vmap(partial(job, sources))(*parts)
+
+    return sharding.by_rows(jobs, (queries, tiles), sources)
 
 
 class Tiles:
@@ -40,8 +44,13 @@ class Tiles:
         columns = self._columns(sources.rows.points)
         order = spatial_order(columns, _SIZE)
         self._boxes = Boxes.around(columns.take(order, axis=1), _SIZE)
-        weights = np.add.reduceat(planner.weights[order], np.arange(0, len(order), _SIZE))
-        self._log_weights = np.log(weights) - frame.log_weight
+        starts = np.arange(0, len(order), _SIZE)
+        logs = np.where(sources.rows.presence > 0, sources.rows.log_weights, -np.inf)
+        self._log_weights = log_total_runs(logs[order].astype(np.float64), starts)
+        factors = np.ones(len(order)) if planner.factors is None else planner.factors[order]
+        self._narrowest, self._widest = (
+            end.reduceat(factors, starts) for end in (np.minimum, np.maximum)
+        )
 
         def tiled(leaf: Array) -> Array:
             # At least one tile of zeros follows the last, to fill out short jobs.
@@ -105,7 +114,7 @@ class Tiles:
             parts = self._run(method, calls.pad(queries, values.size), owners, jobs)
             present, starts = np.unique(owners, return_index=True)
             underflows = np.isnan(parts)
-            values[present] = _logsumexp_runs(np.where(underflows, -np.inf, parts), starts)
+            values[present] = log_total_runs(np.where(underflows, -np.inf, parts), starts)
             # A job that underflowed adds nothing to a sum far above its range.
             info = np.finfo(queries.points.dtype)
             safe = math.log(self._planner.count * float(info.tiny) / float(info.eps) ** 2)
@@ -120,16 +129,17 @@ class Tiles:
             return known
         near, log_weights = self._boxes.take(tiles), self._log_weights[tiles]
         if not sure:
-            most = log_weights + log_bound(profile, boxes.gaps(near))
+            most = log_weights + log_bound(profile, boxes.gaps(near), self._widest[tiles])
             return np.maximum(known, most.max(axis=1) - math.log(_SIZE) - 6)
         # The best tile may owe its weight to the one source that a query leaves out.
-        least = log_weights + log_bound(profile, boxes.spans(near))
+        least = log_weights + log_bound(profile, boxes.spans(near), self._narrowest[tiles])
         return np.maximum(known, np.partition(least, -2)[:, -2])
 
     def _needed(self, boxes: Boxes, tiles: Array, floors: Array) -> Array:
         """Which tiles each box needs. The others add at most ``rtol / 2`` of its floor in all."""
         profile, rtol = self._planner.profile, self._planner.rtol
-        most = self._log_weights[tiles] + log_bound(profile, boxes.gaps(self._boxes.take(tiles)))
+        gaps = boxes.gaps(self._boxes.take(tiles))
+        most = self._log_weights[tiles] + log_bound(profile, gaps, self._widest[tiles])
         if profile.compact:
             return most > -np.inf
         # The last term covers the rounding of distances so great that it exceeds the tolerance.
@@ -147,7 +157,7 @@ class Tiles:
                 some = calls.take(tiled, owners[chosen])
                 results.append(_run_jobs(method, some, self._sources, jobs[chosen]))
                 jax.block_until_ready(results[-2:-1])  # Stay one call ahead, and no further.
-        return np.concatenate(results, dtype=np.float64)[: len(jobs)]
+        return np.concatenate(list(map(on_host, results)), dtype=np.float64)[: len(jobs)]
 
 
 def _list_jobs(tiles: Array, keep: Array, blank: int) -> tuple[Array, Array]:
@@ -155,10 +165,3 @@ def _list_jobs(tiles: Array, keep: Array, blank: int) -> tuple[Array, Array]:
     spare = np.arange(_JOB) < -keep.sum(axis=1, keepdims=True) % _JOB
     owners, picks = np.nonzero(np.hstack([keep, spare]))
     return owners[::_JOB], np.r_[tiles, [blank] * _JOB][picks].reshape(-1, _JOB)
-
-
-def _logsumexp_runs(parts: Array, starts: Array) -> Array:
-    peaks = np.maximum.reduceat(parts, starts)
-    peaks = np.where(peaks > -np.inf, peaks, 0)
-    scaled = np.exp(parts - peaks.repeat(np.diff(starts, append=len(parts)), axis=0))
-    return peaks + np.log(np.add.reduceat(scaled, starts))

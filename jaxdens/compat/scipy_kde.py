@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_covariance
 from jaxdens.boundary.samples import read_sample
-from jaxdens.densities import bandwidth
-from jaxdens.densities.kde import KDE
+from jaxdens.densities.bandwidth import rules
+from jaxdens.densities.kde.estimate import KDE
 
 Floats = NDArray[np.float64]
 Rule = str | float | Callable[["gaussian_kde"], float] | None
@@ -72,8 +72,8 @@ class gaussian_kde:  # noqa: N801
     @cached_property
     def _data_cho_cov(self) -> Floats:
         try:
-            return bandwidth.covariance_root(read_sample(self.dataset.T, self.weights))
-        except bandwidth.SingularDataError as error:
+            return rules.covariance_root(read_sample(self.dataset.T, self.weights))
+        except rules.SingularDataError as error:
             raise np.linalg.LinAlgError(
                 "dataset lies in a lower-dimensional subspace, so its covariance is singular; "
                 "drop the redundant dimensions, or give jaxdens.KDE a bandwidth in data units"
@@ -87,19 +87,19 @@ class gaussian_kde:  # noqa: N801
 
     def scotts_factor(self) -> float:
         """``neff^(-1 / (d + 4))``."""
-        return bandwidth.scott_factor(self.neff, self.d)
+        return rules.scott_factor(self.neff, self.d)
 
     def silverman_factor(self) -> float:
         """``(neff (d + 2) / 4)^(-1 / (d + 4))``."""
-        return bandwidth.silverman_factor(self.neff, self.d)
+        return rules.silverman_factor(self.neff, self.d)
 
     covariance_factor: Any = scotts_factor
 
     def set_bandwidth(self, bw_method: Rule = None) -> None:
         """Choose the bandwidth again, by a new ``bw_method`` or by the current one."""
-        rules = {"scott": self.scotts_factor, "silverman": self.silverman_factor}
-        if isinstance(bw_method, str) and bw_method in rules:
-            self.covariance_factor = rules[bw_method]
+        named = {"scott": self.scotts_factor, "silverman": self.silverman_factor}
+        if isinstance(bw_method, str) and bw_method in named:
+            self.covariance_factor = named[bw_method]
         elif callable(bw_method):
             self.covariance_factor = partial(bw_method, self)
         elif np.isscalar(bw_method) and not isinstance(bw_method, str):
@@ -154,15 +154,9 @@ class gaussian_kde:  # noqa: N801
 
     def integrate_box_1d(self, low: float, high: float) -> float:
         """The mass between two bounds, accurate in both tails."""
-        from scipy.special import ndtr
-
         if self.d != 1:
             raise ValueError(f"integrate_box_1d needs a 1D estimate, not {self.d}D")
-        points, width = self.dataset[0].astype(np.float64), np.sqrt(self.covariance[0, 0])
-        lower, upper = (low - points) / width, (high - points) / width
-        # Mirror intervals above a kernel's centre, where its cdf has rounded to one.
-        side = np.where(lower > -upper, -1, 1)
-        return (side * (ndtr(side * upper) - ndtr(side * lower))) @ self.weights
+        return self.integrate_box(low, high)
 
     def integrate_box(
         self,
@@ -172,19 +166,10 @@ class gaussian_kde:  # noqa: N801
         *,
         rng: Any = None,
     ) -> float:
-        """The mass in a box. ``maxpts`` and ``rng`` steer SciPy's normal integrator."""
-        from scipy.stats import multivariate_normal
-
-        if self.d == 1:
-            return self.integrate_box_1d(
-                *(np.ravel(end).item() for end in (low_bounds, high_bounds))
-            )
-        points = self.dataset.T.astype(np.float64)
-        kernel = {"cov": self.covariance, "maxpts": maxpts, "rng": rng}
-        masses = multivariate_normal.cdf(
-            high_bounds - points, lower_limit=low_bounds - points, **kernel
-        )
-        return masses @ self.weights
+        """The mass in a box. The rule is fixed, so ``maxpts`` and ``rng`` have no effect."""
+        ends = np.array([np.broadcast_to(end, self.d) for end in (low_bounds, high_bounds)], float)
+        sign = (-1) ** np.count_nonzero(ends[0] > ends[1])
+        return sign * self._fitted().integrate(ends.min(axis=0), ends.max(axis=0))
 
     def resample(self, size: int | None = None, seed: Any = None) -> Floats:
         """``(d, size)`` draws, the same as SciPy's for the same seed."""
@@ -215,7 +200,7 @@ class gaussian_kde:  # noqa: N801
                 "the kernel's covariance is singular; bw_method must not be 0"
             )
         points = self.dataset.T.astype(np.float64)
-        return KDE(points, bandwidth.Root(root), weights=self.weights, rtol=5e-11)
+        return KDE(points, rules.Root(root), weights=self.weights, rtol=5e-11)
 
     def _smoothed(self, covariance: Floats) -> KDE:
         """This estimate convolved with a normal density."""

@@ -18,7 +18,8 @@ from jaxdens.decision.labels import Labels
 from jaxdens.decision.normals import Normals, Scorer, structure_of
 from jaxdens.decision.surfaces import Boundary
 from jaxdens.densities.base import Density
-from jaxdens.engine.arrays import Array, is_traced, matmul, standard_promotion
+from jaxdens.engine.arrays import Array, is_traced, matmul
+from jaxdens.engine.entry import entry
 
 _CHUNK = 2**18  # Numbers that normal classes work on while they are in the cache.
 
@@ -62,7 +63,7 @@ class BayesClassifier(Pytree):
     reject: Hashable
     _structure: str | None
 
-    @standard_promotion()
+    @entry
     def __init__(
         self,
         densities: Sequence[Any] | Mapping[Any, Any],
@@ -150,7 +151,7 @@ class BayesClassifier(Pytree):
         found = values.take(choices)
         return to_caller(found, found.dtype, True) if exact and isinstance(X, jax.Array) else found
 
-    @standard_promotion()
+    @entry
     def boundary(self, i: Any = 0, j: Any = 1) -> Boundary:
         """Where normal classes ``i`` and ``j`` are equally risky, if the others are set aside.
 
@@ -203,7 +204,7 @@ class BayesClassifier(Pytree):
 
     _scorer = cached_property(_new_scorer)
 
-    @standard_promotion()
+    @entry
     def _choices(self, x: ArrayLike) -> Array:
         host, (points, shape) = self._host, self._layout.read(x, "X")
         plain = host._structure == "shared" and len(host.densities) == 2 and host._loss is None
@@ -224,7 +225,7 @@ class BayesClassifier(Pytree):
         ]
         return jnp.stack(values) if is_traced(*values) else np.array(values, np.float64)
 
-    @standard_promotion()
+    @entry
     def _evaluate(
         self,
         x: ArrayLike,

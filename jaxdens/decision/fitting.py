@@ -14,15 +14,18 @@ from jaxdens.boundary.samples import Sample
 from jaxdens.decision.classifier import BayesClassifier
 from jaxdens.decision.gaussian import fit_gaussians
 from jaxdens.decision.labels import Labelled, read_labelled
+from jaxdens.densities.domain import by_axis
 from jaxdens.densities.histogram import Histogram
-from jaxdens.densities.kde import KDE
+from jaxdens.densities.kde.estimate import KDE
 from jaxdens.densities.knn import KNNDensity
 from jaxdens.densities.series import SeriesDensity
-from jaxdens.engine.arrays import Array, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, namespace
+from jaxdens.engine.entry import entry
 
 _ESTIMATORS = {"kde": KDE, "knn": KNNDensity, "histogram": Histogram, "series": SeriesDensity}
 
 
+@entry
 def fit_classifier(
     X: ArrayLike,
     y: Any,
@@ -60,8 +63,7 @@ def fit_classifier(
     ['a', 'b']
     """
     recipe = Recipe(density, options, {"priors": priors, "loss": loss, "reject": reject})
-    with standard_promotion():
-        classifier = recipe.fit(read_labelled(X, y, weights, counts))
+    classifier = recipe.fit(read_labelled(X, y, weights, counts))
     # The densities keep their NumPy arrays, and with them their float64.
     return (
         classifier._with(to_jax({"_zero": classifier._zero}))
@@ -105,7 +107,12 @@ class Recipe(NamedTuple):
         build = self.density if callable(self.density) else _ESTIMATORS[self.density]
         given = {"weights": sample.weights, "counts": sample.counts}
         given = {name: value for name, value in given.items() if value is not None}
-        return build(sample.layout.write(sample.points), **given, **self.options)
+        # A class's rows have no column names, by which these may be given.
+        folds = {"bounds", "period"} & self.options.keys() if build is KDE else ()
+        options = self.options | {
+            name: by_axis(self.options[name], sample.layout) for name in folds
+        }
+        return build(sample.layout.write(sample.points), **given, **options)
 
 
 def class_shares(data: Labelled) -> Array:

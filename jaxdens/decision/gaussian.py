@@ -8,7 +8,7 @@ from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_choice, check_size, require
 from jaxdens.decision.labels import Labelled
 from jaxdens.densities import MultivariateNormal, Normal, moments
-from jaxdens.densities.bandwidth import SingularDataError
+from jaxdens.densities.bandwidth.rules import SingularDataError
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, power_of_two
 
 _FLOOR = 1e-9  # The share of its total variance that is given to a perfectly separating feature.

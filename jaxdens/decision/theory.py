@@ -18,9 +18,9 @@ from jaxdens.engine.arrays import (
     is_traced,
     matmul,
     namespace,
-    standard_promotion,
     without_derivative,
 )
+from jaxdens.engine.entry import entry
 from jaxdens.engine.quadratic_forms import QuadraticForm
 from jaxdens.engine.search import solve_increasing
 from jaxdens.engine.special import special
@@ -36,7 +36,7 @@ class BayesError(NamedTuple):
     confusion: Array  # The chance of each decision (column), given each true class (row).
 
 
-@standard_promotion()
+@entry
 def bayes_error(clf: BayesClassifier, *, draws: int = 100_000, seed: Any = 0) -> BayesError:
     """How often a classifier errs, and its expected loss, on data from its own model.
 
@@ -92,7 +92,7 @@ def bhattacharyya_bound(clf: BayesClassifier) -> Array:
     return _bound(clf, lambda form: form.cumulant(0 * form.c - 0.5), "bhattacharyya_bound")
 
 
-@standard_promotion()
+@entry
 def _bound(clf: BayesClassifier, exponent: Any, name: str) -> Array:
     host, total = _checked(clf)._host, 0
     normals, priors = host._normals(name), host._priors

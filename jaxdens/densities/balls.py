@@ -1,6 +1,6 @@
 """The ball around each query that holds its k nearest observations, and what is in it."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -9,8 +9,8 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.searches import Searcher
-from jaxdens.engine import neighbours, plans
-from jaxdens.engine.arrays import Array, constant, namespace
+from jaxdens.engine import neighbours, plans, sharding
+from jaxdens.engine.arrays import Array, constant, namespace, pad_each
 from jaxdens.engine.batching import if_any
 from jaxdens.engine.boxes import rough_order
 from jaxdens.engine.tiling import Used, reduce_pairs
@@ -132,8 +132,10 @@ class _AllPairs(NamedTuple):
         def distance(queries: Array) -> Array:
             options = count, self.power, platform, counts is None
             places = neighbours.nearest(queries, rows, live, *options)[1]
-            rank = 0 if counts is None else (counts[places].cumsum(axis=1) >= k).argmax(axis=1)
-            return neighbours.norm(queries - rows[places[np.arange(len(places)), rank]], self.power)
+            if counts is not None:
+                rank = (counts[places].cumsum(axis=1) >= k).argmax(axis=1, keepdims=True)
+                places = jnp.take_along_axis(places, rank, axis=1)
+            return neighbours.norm(queries - rows[places[:, 0]], self.power)
 
         size = len(self.queries) if counts is None else _LISTED // count + 1
         return map_chunks(distance, self.queries, size, traced=True)
@@ -156,15 +158,21 @@ class _AllPairs(NamedTuple):
         rows, queries = self.points.rows, self.queries
         values = jnp.ones(len(rows), rows.dtype) if values is None else values.astype(rows.dtype)
         limits = radius * abs(radius) if self.power == 2 else radius
-        tile = plans.likelihood_tile(
-            calls.platform(), len(queries), len(rows), rows.shape[1], False
-        )
 
         def pair(query: Any, source: Any, _: None) -> Array:
             return term(neighbours.powered(query[0], source[0], self.power), query[1], source[1])
 
+        def part(near: Any, far: Any, _: None, used: Used, start: Array) -> Array:
+            tile = plans.likelihood_tile(
+                calls.platform(), len(near[0]), len(far[0]), rows.shape[1], False
+            )
+            return reduce_pairs(
+                pair, near, far, None, tile._replace(unroll=1), used, largest=largest
+            )
+
+        merge = partial(jnp.max if largest else jnp.sum, axis=0)
         both = (queries, limits), (rows, values)
-        return reduce_pairs(pair, *both, None, tile._replace(unroll=1), Used(), largest=largest)
+        return sharding.over_pairs(part, *both, None, Used(), merge=merge, lengthen=pad_each)
 
 
 def _in_order(points: Points) -> Points:

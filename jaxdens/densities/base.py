@@ -2,19 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxdens.boundary import streams
 from jaxdens.boundary.arrays import fresh, is_jax, on_host, to_caller
 from jaxdens.boundary.checks import check_size
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.boundary.samples import Layout
-from jaxdens.engine.arrays import Array, namespace, standard_promotion
+from jaxdens.engine import sharding
+from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.entry import entry
 
 
 class Density(Pytree, ABC):
@@ -63,24 +66,33 @@ class Density(Pytree, ABC):
         """Whether this came out of ``vmap``, and so stands for several densities."""
         return False
 
-    @cached_property
+    @property
     def _host(self) -> Self:
-        """This density with NumPy arrays for every leaf whose value is known."""
+        """This density with NumPy arrays for every leaf whose value is known.
+
+        It keeps what it has placed on devices, so a change of those starts afresh.
+        """
+        mesh, kept = sharding.CHOSEN.get(), vars(self).get("_kept")
+        if kept and kept[0] == mesh:
+            return kept[1]
         if self._batched:
             raise ValueError(
                 "this is a batch of densities made by vmap; call its methods under vmap"
             )
-        return jax.tree.map(on_host, self)
+        self._set(_kept=(mesh, jax.tree.map(on_host, self)))
+        return self._host
 
-    @standard_promotion()
+    @entry
     def _evaluate(self, function: Callable[[Self, Array], Array], x: ArrayLike) -> Array:
         host = self._host
         points, shape = self._layout.read(x, "x")
+        if streams.is_streamed(points) and not is_traced(*jax.tree.leaves(host)):
+            return streams.fill(partial(function, host), points, self._dtype).reshape(shape)
         return to_caller(
             function(host, points).reshape(shape), self._dtype, isinstance(x, jax.Array)
         )
 
-    @standard_promotion()
+    @entry
     def _compute(self, function: Callable[[Self], Array]) -> Array:
         """``function`` of this density, in the kind of array that it was built from."""
         return to_caller(function(self._host), self._dtype, is_jax(self))

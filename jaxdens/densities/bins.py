@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import bound_pairs, check_choice, check_size, read_bounds, require
-from jaxdens.boundary.samples import Sample, extent
+from jaxdens.boundary.samples import Sample, extent, thin
 from jaxdens.densities import moments
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
 
@@ -168,13 +168,19 @@ def _data_range(sample: Sample) -> Array:
 def _apply(rule: str, sample: Sample, axis: int, ends: Array, whole: bool) -> int:
     if is_traced(sample.points, sample.shares, ends):
         raise TypeError(f"the rule {rule!r} cannot be traced; pass bins as a number or as edges")
+    gain = 1.0
+    if sample.streamed:
+        span, size, sample = extent(sample)[axis].clip(*ends), sample.size, thin(sample)
+        gain = size / sample.size
+        # Several rules divide the whole span, so its ends join in, with their true shares.
+        sample.points[[0, -1], axis], sample.shares[[0, -1]] = span, 1 / size
     x = sample.points[:, axis].astype(np.float64)
     kept = (x >= ends[0]) & (x <= ends[1]) & (sample.shares > 0)
     if not kept.all():
         x, sample = x[kept], sample.take(kept) if kept.any() else sample
     if len(x) < 2 or not np.ptp(x):
         return 1
-    column = _Column(x, sample)
+    column = _Column(x, sample._replace(size=sample.size * gain))
     width = RULES[rule](column) * column.span
     if rule == "auto":  # The best width shrinks more slowly in more dimensions.
         width *= column.size ** (1 / 3 - 1 / (2 + sample.layout.dim))

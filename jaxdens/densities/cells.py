@@ -15,7 +15,8 @@ from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.random import Random
 from jaxdens.densities import moments
 from jaxdens.densities.base import ProperDensity
-from jaxdens.engine.arrays import Array, matmul, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, matmul, namespace
+from jaxdens.engine.entry import entry
 from jaxdens.engine.interpolation import find_cell
 
 
@@ -84,7 +85,7 @@ class CellDensity(ProperDensity):
         """``P(X > x)``, on every axis at once if there are several."""
         return self._evaluate(lambda host, x: host._cells.beside(x).mirrored().below(-x), x)
 
-    @standard_promotion()
+    @entry
     def ppf(self, q: ArrayLike) -> Array:
         """The least ``x`` with ``cdf(x) >= q``, in one dimension."""
         if self.dim != 1:

@@ -15,11 +15,15 @@ from jaxdens.boundary.chunks import add_chunks, map_chunks
 from jaxdens.boundary.samples import Sample, extent, read_more, read_sample
 from jaxdens.densities import bins as rules
 from jaxdens.densities.cells import CellDensity, Cells
-from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
+from jaxdens.engine import plans, sharding
+from jaxdens.engine.arrays import Array, is_traced, namespace, pad_each
 from jaxdens.engine.binning import cell_of, is_even, tally
+from jaxdens.engine.entry import entry
 
-_cell_of = jax.jit(cell_of, static_argnums=2, compiler_options=plans.COMPILER_OPTIONS)
+
+@partial(jax.jit, static_argnums=2, compiler_options=plans.COMPILER_OPTIONS)
+def _cell_of(edges: Any, points: Array, even: Any) -> Array:
+    return sharding.by_rows(lambda points, edges, _: cell_of(edges, points, even), points, edges)
 
 
 class Histogram(CellDensity):
@@ -55,7 +59,7 @@ class Histogram(CellDensity):
     _zero: Array
     _free: tuple[tuple[bool, bool], ...]  # The ends that may grow.
 
-    @standard_promotion()
+    @entry
     def __init__(
         self,
         data: ArrayLike,
@@ -67,7 +71,8 @@ class Histogram(CellDensity):
         dtype: DTypeLike | None = None,
     ) -> None:
         sample = read_sample(data, weights, counts, light=True)
-        whole = not is_traced(sample.points) and np.asarray(data[:1]).dtype.kind in "biu"  # type: ignore[index]
+        first = data if isinstance(data, jax.Array) else data[:1]  # type: ignore[index]
+        whole = not is_traced(sample.points) and on_host(first).dtype.kind in "biu"
         edges, free = rules.choose_edges(sample, bins, range, whole)
         self._set(_layout=sample.layout, _free=free, _edges=edges)
         self._set(_totals=self._tally(sample), _zero=result_type(dtype, sample.points))
@@ -91,7 +96,7 @@ class Histogram(CellDensity):
         """The total of the rows that lie in no cell."""
         return self._totals[..., -1][()]
 
-    @standard_promotion()
+    @entry
     def update(
         self, data: ArrayLike, *, weights: ArrayLike | None = None, counts: ArrayLike | None = None
     ) -> Self:
@@ -173,17 +178,25 @@ class Histogram(CellDensity):
         if traced and sample.weights is None and masses is not None:
             masses = masses.astype(int)
         locate, length = partial(cell_of, fresh(self._edges), even=self._even), plans.HOST_CHUNK
-        if not traced and len(points) >= plans.COMPILED_BINNING:
+        if traced:
+            length = calls.platform().rows
+        elif len(points) >= plans.COMPILED_BINNING and calls.platform().wide:
             locate, length = self._compiled_locator(), plans.COMPILED_BINNING // 4
 
         def part(rows: tuple[Array, Array]) -> Array:
             return tally(map_chunks(locate, rows[0], length, traced), rows[1], size)
 
-        # Each part fills a whole table, so it must have rows enough to repay that.
-        with np.errstate(over="ignore", invalid="ignore"):
-            totals = add_chunks(part, (points, masses), max(length, 2 * size), traced)
+        def add(rows: tuple[Array, Array], used: None = None) -> Array:
+            # Each part fills a whole table, so it must have rows enough to repay that.
+            return add_chunks(part, rows, max(length, 2 * size), traced)
+
         if not traced:
+            with np.errstate(over="ignore", invalid="ignore"):
+                totals = add((points, masses))
             return totals if sample.weights is not None else totals.astype(np.int64, copy=False)
+        if masses is None and sharding.mesh_for(points):
+            masses = jnp.ones(len(points), int)
+        totals = sharding.add_up(add, (points, masses), None, pad_each)
         # Integers cannot be NaN, but with no rows at all the density is.
         return totals * (jnp.isfinite(points).all() & (sample.size > 0))
 
@@ -194,7 +207,7 @@ class Histogram(CellDensity):
             if len(points) < length:
                 return cell_of(self._edges, points, even)
             with calls.host_scope():
-                return np.asarray(_cell_of(edges, points, even))
+                return on_host(_cell_of(edges, points, even))
 
         return locate
 

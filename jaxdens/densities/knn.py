@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.samples import Sample, choose_origin, read_sample
 from jaxdens.densities import moments
 from jaxdens.densities.balls import BallFinder, Balls, Points, traced_balls
-from jaxdens.densities.bandwidth import SingularDataError, covariance_root
+from jaxdens.densities.bandwidth.rules import SingularDataError, covariance_root
 from jaxdens.densities.base import Density
 from jaxdens.engine import roots
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
+from jaxdens.engine.entry import entry
 from jaxdens.engine.neighbours import POWERS, typical_size
 from jaxdens.engine.special import special
 
@@ -63,7 +65,7 @@ class KNNDensity(Density):
     k: int
     metric: str
 
-    @standard_promotion()
+    @entry
     def __init__(
         self,
         data: ArrayLike,
@@ -89,7 +91,9 @@ class KNNDensity(Density):
         if is_traced(points, sample.shares):
             valid = jnp.isfinite(points).all() & (sample.size > 0) & (count >= self.k)
             root = root * jnp.where(valid, 1, np.nan)
-        origin = choose_origin(sample._replace(points=points), roots.axis_units(root), points.dtype)
+        narrow = not is_traced(points) and self.dim > 1 and calls.lacks(sample.points.dtype)
+        working = np.dtype(np.float32) if narrow else points.dtype
+        origin = choose_origin(sample._replace(points=points), roots.axis_units(root), working)
         self._set(_origin=origin, _root=root)
         shares = None if sample.weights is None else sample.shares
         types = result_type(dtype, sample.points), result_type(None, sample.points)

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.formulas import log_mean
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random
 from jaxdens.boundary.samples import Layout
@@ -16,12 +14,10 @@ from jaxdens.densities import moments
 from jaxdens.densities.base import Density, ProperDensity
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.densities.univariate import Univariate
-from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, is_traced, namespace, pad_rows, repeat_last
-from jaxdens.engine.likelihood import log_mixture
+from jaxdens.engine.arrays import Array, namespace
 from jaxdens.engine.methods import Queries
-from jaxdens.engine.special import special
-from jaxdens.engine.tiling import Used
+
+Formula = Callable[[Any, Array], Array]
 
 
 class Components(Pytree):
@@ -48,36 +44,18 @@ class Components(Pytree):
     def draw(self, size: tuple[int, ...], random: Random) -> Any:
         return self.at(moments.choose(self.weights, random.random(size)))
 
-    def log_mean(self, formula: Callable[[Any, Array], Array], points: Array) -> Array:
+    def log_mean(self, formula: Formula, points: Array, compiled: bool = True) -> Array:
         """The log of the weighted mean of ``exp(formula(component, x))`` at each of the points."""
-        method = _LogMean(formula, calls.platform())
-        if not len(points):
-            return np.zeros(0)
-        if is_traced(points, *jax.tree.leaves(self)):
-            dtype = jax.dtypes.canonicalize_dtype(float)
-            sources = fresh((self.density, self.varied, self.weights.astype(dtype)))
-            return _in_trace(method, Queries(points.astype(dtype)), sources, Used())
-        count = len(self.weights)
-        size = calls.bucket(count, 1)
-        sources = self.density, repeat_last(self.varied, size), pad_rows(self.weights, size)
-        return calls.run([method], Queries(points.astype(np.float64)), sources, count)
+        parts = self.density, self.varied, self.weights
+        return log_mean(_OfComponent(formula), *parts, Queries(points), compiled=compiled)
 
 
 @dataclass(frozen=True)
-class _LogMean:
-    formula: Callable[[Any, Array], Array]
-    platform: plans.Platform
+class _OfComponent:
+    formula: Formula
 
-    def __call__(self, queries: Queries, sources: Any, used: Used) -> Array:
-        density, varied, weights = sources
-
-        def logpdf(params: dict[str, Array], x: Array) -> Array:
-            return self.formula(density._with(params), x)
-
-        return log_mixture(logpdf, varied, queries.points, weights, self.platform, used)
-
-
-_in_trace = jax.jit(_LogMean.__call__, static_argnums=0)
+    def __call__(self, density: Any, params: dict[str, Array], query: Queries) -> Array:
+        return self.formula(density._with(params), query.points)
 
 
 def _log_density(density: Any, x: Array) -> Array:
@@ -89,11 +67,11 @@ def _on_the_line(density: Univariate, x: Array) -> Array:
 
 
 def _log_below(density: Univariate, x: Array) -> Array:
-    return density._log_mass(x[0], False)
+    return density._log_mass(x[..., 0], False)
 
 
 def _log_above(density: Univariate, x: Array) -> Array:
-    return density._log_mass(x[0], True)
+    return density._log_mass(x[..., 0], True)
 
 
 class _Mixed(Density):
@@ -176,13 +154,9 @@ class FamilyMixture(_Mixed, Univariate):  # type: ignore[override]
         return self._parts.log_mean(_on_the_line, x.reshape(-1, 1)).reshape(x.shape)
 
     def _log_tail(self, x: Array, upper: bool) -> Array:
-        parts, column = self._parts, x.reshape(-1, 1)
-        if is_traced(x) or not x.size:
-            logs = parts.log_mean(_log_above if upper else _log_below, column)
-        else:  # SciPy's tails are as quick as compiled ones, which take seconds to compile.
-            pieces = np.array_split(column, min(x.size, 1 + x.size * len(parts.weights) // 2**18))
-            terms = (parts.at()._log_mass(piece, upper) for piece in pieces)
-            logs = np.concatenate([special().logsumexp(t, 1, parts.weights) for t in terms])
+        # SciPy's tails are as quick as compiled ones, which take seconds to compile.
+        formula = _log_above if upper else _log_below
+        logs = self._parts.log_mean(formula, x.reshape(-1, 1), compiled=False)
         return logs.reshape(x.shape).clip(max=0)
 
     def _draw(self, size: tuple[int, ...], random: Random) -> Array:

@@ -49,9 +49,10 @@ def quantiles(
         ends = [(ordered[:, math.floor(k)], ordered[:, math.ceil(k)], k % 1) for k in places]
         return [below + (above - below) * part for below, above, part in ends]
 
-    order, axes = xp.argsort(columns), np.arange(len(columns))[:, None]
-    ordered = xp.asarray(columns)[axes, order]
-    mass = xp.broadcast_to(shares, columns.shape)[axes, order].cumsum(axis=1)
+    own = namespace(columns, shares)  # XLA would sort known columns as it compiles, very slowly.
+    order, axes = namespace(columns).argsort(columns), np.arange(len(columns))[:, None]
+    ordered = xp.asarray(columns[axes, order])
+    mass = own.broadcast_to(shares, columns.shape)[axes, order].cumsum(axis=1)
     # The floor keeps the window wider than the rounding of the running total.
     width = xp.maximum(1 / size, 64 * np.finfo(mass.dtype).eps)
 

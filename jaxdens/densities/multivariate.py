@@ -1,6 +1,5 @@
 """The multivariate normal density."""
 
-import operator
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -17,7 +16,8 @@ from jaxdens.densities.base import ProperDensity
 from jaxdens.densities.bounded import Gamma
 from jaxdens.densities.family import Kind
 from jaxdens.densities.location_scale import Normal
-from jaxdens.engine.arrays import Array, is_traced, matmul, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
+from jaxdens.engine.entry import entry
 from jaxdens.engine.normal_boxes import box_probability
 from jaxdens.engine.special import LOG_ROOT_TWO_PI
 
@@ -52,7 +52,7 @@ class MultivariateNormal(ProperDensity):
     loc: Array
     covariance: Array
 
-    @standard_promotion()
+    @entry
     def __init__(self, loc: ArrayLike, covariance: ArrayLike) -> None:
         mean = as_floats(loc, "loc")
         names = tuple(loc.index) if hasattr(loc, "loc") else None  # type: ignore[union-attr, arg-type]
@@ -73,7 +73,7 @@ class MultivariateNormal(ProperDensity):
         """The distance ``D`` (not its square) of points ``(..., d)`` from the mean."""
         return self._evaluate(lambda host, points: host._squared_distance(points) ** 0.5, x)
 
-    @standard_promotion()
+    @entry
     def whiten(self, x: ArrayLike) -> Array:
         """``L^-1 (x - loc)``, for the Cholesky factor ``L``. It makes draws standard normal."""
         points, shape = self._layout.read(x, "x")
@@ -82,15 +82,12 @@ class MultivariateNormal(ProperDensity):
 
     def marginal(self, axes: Any) -> Self:
         """The law of these axes, in this order: numbers or column names, or just one."""
-        kept = self._axes(axes if np.ndim(axes) else [axes])
+        kept = self._layout.axes(axes)
         return self._derive(lambda loc, matrix: (loc[kept], matrix[kept][:, kept]), kept)
 
     def conditional(self, values: Mapping[Any, ArrayLike]) -> Self:
         """The law of the other axes, given ``{axis: value}``."""
-        given, seen = self._axes(values), as_floats(list(values.values()), "values")
-        kept = np.setdiff1d(np.arange(self.dim), given)
-        if not kept.size or seen.shape != given.shape:
-            raise ValueError("values must give one number each to some of the axes, but not all")
+        given, seen, kept = self._layout.split(values)
 
         def condition(loc: Array, matrix: Array) -> tuple[Array, Array]:
             # In the Cholesky factor with the given axes first, nothing has to be subtracted.
@@ -119,7 +116,7 @@ class MultivariateNormal(ProperDensity):
             lambda loc, c: (matmul(rows, loc) + shift, matmul(matmul(rows, c), rows.T))
         )
 
-    @standard_promotion()
+    @entry
     def ellipsoid(self, mass: ArrayLike = 0.95) -> Ellipsoid:
         """The surface of equal density that holds this share of the mass."""
         share = as_floats(mass, "mass")
@@ -129,7 +126,7 @@ class MultivariateNormal(ProperDensity):
         parts = self._host.loc, axes, lengths * Gamma(self.dim / 2, 0.5).ppf(share) ** 0.5
         return Ellipsoid(*(to_caller(part, self._dtype, is_jax(self)) for part in parts))
 
-    @standard_promotion()
+    @entry
     def integrate(self, lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> Array:
         """The mass in a box. An end is a ``(d,)`` array or one number; ``None`` is infinite.
 
@@ -178,23 +175,13 @@ class MultivariateNormal(ProperDensity):
     def _on_the_line(self, method: Callable[[Normal, Array], Array], x: ArrayLike) -> Array:
         return self._evaluate(lambda host, x: method(Normal(host.loc[0], host.var() ** 0.5), x), x)
 
-    def _axes(self, axes: Any) -> Array:
-        names = self._layout.columns or ()
-        found = [names.index(k) if isinstance(k, str) and k in names else k for k in axes]
-        if all(isinstance(k, int | np.integer) and -self.dim <= k < self.dim for k in found):
-            numbers = np.array([operator.index(k) % self.dim for k in found], int)
-            if 0 < len(set(numbers)) == len(numbers):
-                return numbers
-        raise ValueError(f"axes must be distinct and among the {self.dim} there are, not {found}")
-
-    @standard_promotion()
+    @entry
     def _derive(self, function: Callable[[Array, Array], Any], axes: Array = None) -> Self:
         """The normal law with ``function(loc, covariance)``, and the names of ``axes``."""
         parts = function(*self._host._parameters())
         derived = type(self)(*(to_caller(part, self._dtype, is_jax(self)) for part in parts))
         if self._layout.columns and axes is not None:
-            names = tuple(self._layout.columns[k] for k in axes)
-            derived._set(_layout=Layout(len(axes), columns=names))
+            derived._set(_layout=self._layout.only(axes))
         return derived
 
     def _parameters(self) -> tuple[Array, Array]:

@@ -13,7 +13,8 @@ from jaxdens.boundary.samples import Layout, Sample, read_more, read_sample
 from jaxdens.densities import moments
 from jaxdens.densities.location_scale import Normal
 from jaxdens.densities.multivariate import MultivariateNormal
-from jaxdens.engine.arrays import Array, constant, is_traced, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, constant, is_traced, namespace
+from jaxdens.engine.entry import entry
 
 
 class Moments(Pytree):
@@ -43,7 +44,7 @@ class Moments(Pytree):
     _dtype: np.dtype[Any]
     ddof: int
 
-    @standard_promotion()
+    @entry
     def __init__(self, data: ArrayLike, *, counts: ArrayLike | None = None, ddof: int = 0) -> None:
         sample = read_sample(data, None, counts)
         xp, points = namespace(sample.points, sample.shares), sample.points
@@ -55,7 +56,7 @@ class Moments(Pytree):
         self._set(**dict(zip(self._leaves, leaves, strict=True)))
         self._set(_layout=sample.layout, _dtype=points.dtype, ddof=check_size(ddof, "ddof"))
 
-    @standard_promotion()
+    @entry
     def update(self, data: ArrayLike, *, counts: ArrayLike | None = None) -> Self:
         """The moments of the old rows and these together. A single row may come alone."""
         sample = read_more(self._layout, data, None, counts)
@@ -80,7 +81,7 @@ class Moments(Pytree):
         return to_caller(self._layout.write(self._origin + self._offset), self._dtype, is_jax(self))
 
     @property
-    @standard_promotion()
+    @entry
     def covariance(self) -> Array:
         """The ``(d, d)`` covariance matrix, which is NaN until ``count`` exceeds ``ddof``."""
         count = self._count[..., None, None]

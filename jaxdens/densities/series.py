@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.chunks import add_chunks, map_chunks
@@ -21,9 +22,9 @@ from jaxdens.engine.arrays import (
     is_traced,
     matmul,
     namespace,
-    standard_promotion,
 )
 from jaxdens.engine.bases import BASES, Basis
+from jaxdens.engine.entry import entry
 
 # For each number of dimensions, on each axis.
 _MOST_TERMS = {1: 512, 2: 128, 3: 24, 4: 10}
@@ -66,7 +67,7 @@ class SeriesDensity(CellDensity):
     _zero: Array
     basis: str
 
-    @standard_promotion()
+    @entry
     def __init__(
         self,
         data: ArrayLike,
@@ -95,7 +96,9 @@ class SeriesDensity(CellDensity):
             powers = [(first, others), (first * first, others * others)][: 1 + automatic]
             return [matmul(left * shares, right.T).reshape(shape) for left, right in powers]
 
-        means, *squares = add_chunks(sums, (sample.points, sample.shares), _rows(shape), traced)
+        means, *squares = add_chunks(
+            sums, (sample.points, sample.shares), _rows(shape, traced), traced
+        )
         means = _truncate(means, constant(squares[0]), sample.size, basis) if automatic else means
         leaves = means, origin, unit, zero
         leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
@@ -151,7 +154,11 @@ class SeriesDensity(CellDensity):
             return (matmul(matrix, first) * _products(rest, first[0])).sum(axis=0)
 
         points = points if is_traced(points) else points.astype(np.float64, copy=False)
-        return map_chunks(evaluate, points, _rows(shape), traced) if len(points) else np.zeros(0)
+        return (
+            map_chunks(evaluate, points, _rows(shape, traced), traced)
+            if len(points)
+            else np.zeros(0)
+        )
 
     def _logpdf(self, points: Array) -> Array:
         _, level, mass = self._table
@@ -232,8 +239,9 @@ def _products(functions: list[Array], like: Array) -> Array:
     )
 
 
-def _rows(shape: tuple[int, ...]) -> int:
-    return _CHUNK // (shape[0] + math.prod(shape[1:]))
+def _rows(shape: tuple[int, ...], traced: bool) -> int:
+    terms = max(_CHUNK, 4 * calls.platform().rows) if traced else _CHUNK
+    return terms // (shape[0] + math.prod(shape[1:]))
 
 
 def _read_terms(terms: Any, sample: Sample) -> tuple[int, ...]:

@@ -15,7 +15,8 @@ from jaxdens.boundary.checks import check_probabilities
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import ProperDensity
-from jaxdens.engine.arrays import Array, constant, is_traced, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, constant, is_traced, namespace
+from jaxdens.engine.entry import entry
 from jaxdens.engine.search import bracket_root, solve_increasing
 from jaxdens.engine.special import log1mexp, special
 
@@ -74,7 +75,7 @@ class Univariate(ProperDensity):
     def _support(self) -> tuple[Array, Array]:
         return self._range
 
-    @standard_promotion()
+    @entry
     def _evaluate(self, function: Callable[[Self, Array], Array], x: Any, name: str = "x") -> Array:
         values = self._at(function, as_floats(x, name))
         with np.errstate(all="ignore"):

@@ -74,6 +74,39 @@ def add_with_carry(total: Array, lost: Array, step: Array) -> tuple[Array, Array
     return new, constant(namespace(new).where(abs(new) < np.inf, step - (new - total), 0))
 
 
+def log_positive(x: Array) -> Array:
+    """``log(x)``, or else minus infinity with a zero derivative."""
+    xp = namespace(x)
+    return xp.where(x > 0, xp.log(xp.where(x > 0, x, 1)), -np.inf)
+
+
+def sqrt_positive(x: Array) -> Array:
+    """``sqrt(x)``, or else zero with a zero derivative."""
+    xp = namespace(x)
+    return xp.where(x > 0, xp.sqrt(xp.where(x > 0, x, 1)), 0)
+
+
+def log_total(logs: Array, axis: int = 0) -> Array:
+    """`logsumexp`, with a zero derivative where it is minus infinity."""
+    xp = namespace(logs)
+    top = constant(logs).max(axis=axis, keepdims=True)  # Across devices, this may pass over a NaN.
+    empty, shift = top.squeeze(axis) == -np.inf, xp.where(top == -np.inf, 0, top)
+    return top.squeeze(axis) + xp.log(empty + xp.exp(logs - shift).sum(axis=axis))
+
+
+def log_add(first: Array, second: Array) -> Array:
+    """`log_total` of two arrays."""
+    return log_total(namespace(first, second).stack([first, second]))
+
+
+def log_total_runs(logs: Array, starts: Array) -> Array:
+    """`log_total` of each run of known rows."""
+    peaks = np.maximum.reduceat(logs, starts)
+    peaks = np.where(peaks > -np.inf, peaks, 0)
+    scaled = np.exp(logs - peaks.repeat(np.diff(starts, append=len(logs)), axis=0))
+    return peaks + np.log(np.add.reduceat(scaled, starts))
+
+
 def matmul(left: Array, right: Array) -> Array:
     """A matrix product at full precision, which GPUs and TPUs do not give by default."""
     if namespace(left, right) is jnp:
@@ -93,6 +126,10 @@ def pad_rows(array: Array, rows: int) -> Array:
     padded = np.zeros((rows, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
+
+
+def pad_each(tree: Any, rows: int) -> Any:
+    return jax.tree.map(lambda array: pad_rows(array, rows), tree)
 
 
 def repeat_last(tree: Any, rows: int) -> Any:

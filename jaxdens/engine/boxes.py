@@ -94,13 +94,13 @@ class Boxes(NamedTuple):
         return np.maximum(ahead, self.high[..., None] - other.low[:, None])
 
 
-def log_bound(profile: Profile, distances: Array) -> Array:
-    """The log height at ``(d, ...)`` distances; for a compact kernel, that of its whole support."""
+def log_bound(profile: Profile, distances: Array, factors: Array) -> Array:
+    """The log height of widened kernels at ``(d, ...)`` distances, or that of a whole support."""
     squares = distances * distances
     if profile.compact:
         squared = squares.max(axis=0) if profile.product else squares.sum(axis=0)
         # The margin covers points that float32 would place on the edge.
-        return np.where(squared <= profile.reach * 1.001, 0.0, -np.inf)
+        return np.where(squared <= profile.reach * 1.001 * factors**2, 0.0, -np.inf)
     if profile.gaussian:
-        return squares.sum(axis=0) / -2
-    return -(distances.sum(axis=0) if profile.product else np.sqrt(squares.sum(axis=0)))
+        return squares.sum(axis=0) / (-2 * factors**2)
+    return (distances.sum(axis=0) if profile.product else np.sqrt(squares.sum(axis=0))) / -factors

@@ -26,6 +26,20 @@ class Objective(NamedTuple):
     def of(cls, function: Part) -> "Objective":
         return cls(lambda apply: apply(function))
 
+    @classmethod
+    def forwards(cls, function: Part) -> "Objective":
+        """With a Hessian in forward mode alone, which fuses with a tiled sum."""
+
+        def near(x: Array) -> Part:
+            def slope(x: Array) -> Any:
+                slopes, value = jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
+                return slopes, (value, slopes)
+
+            matrix, (value, slopes) = jax.jacfwd(slope, has_aux=True)(x)
+            return lambda y: value + matmul(slopes + matmul(matrix, y - x) / 2, y - x)
+
+        return cls(cls.of(function).add, near)
+
 
 class Local(NamedTuple):
     """What is known of the objective near ``x``."""

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdens.engine import plans, splines
-from jaxdens.engine.arrays import Array, constant, matmul, standard_promotion
+from jaxdens.engine import plans, sharding, splines
+from jaxdens.engine.arrays import Array, constant, matmul, pad_each
+from jaxdens.engine.entry import entry
 from jaxdens.engine.roots import whitening
 from jaxdens.engine.sums import common_arguments
 from jaxdens.engine.tiling import fold_blocks, map_blocks, split_rows
@@ -84,7 +85,7 @@ def gather(
     """The grid's values at the points; NaN outside it."""
     dim = points.shape[1]
 
-    def read(points: Array) -> Array:
+    def read(sums: Array, lattice: Lattice, points: Array) -> Array:
         first, factors, outside = _locate(points, lattice, sums.shape, order)
         numbers = lax.GatherDimensionNumbers(*_window(dim))
         window: Array = lax.gather(sums, first, numbers, (order,) * dim, mode="promise_in_bounds")
@@ -93,8 +94,12 @@ def gather(
             window = sum(window[:, a] * along[:, a] for a in range(order))
         return jnp.where(outside <= 0, window, jnp.nan)
 
-    size = min(plans.window_rows(platform, order**dim), len(points))
-    return map_blocks(read, split_rows(points, size), used, size, sums.dtype)[: len(points)]
+    def part(points: Array, grid: tuple[Array, Lattice], used: Array) -> Array:
+        size = min(plans.window_rows(platform, order**dim), len(points))
+        blocks = split_rows(points, size)
+        return map_blocks(partial(read, *grid), blocks, used, size, sums.dtype)[: len(points)]
+
+    return sharding.by_rows(part, points, (sums, lattice), used)
 
 
 def convolve(masses: Array, taps: Sequence[Array]) -> Array:
@@ -159,7 +164,7 @@ def certified_sums(
 
 
 @partial(jax.jit, static_argnames=("shape", "order"))
-@standard_promotion()
+@entry
 def gridded_sum(
     queries: Array,
     data: Array,
@@ -206,11 +211,14 @@ def gridded_sum(
     corner = bounds[:, 0] + matmul(low - 0.5 / widths, jnp.linalg.inv(turn))
     lattice = Lattice(corner, turn * widths)
 
-    empty = jnp.zeros(shape, dtype), jnp.zeros((), dtype)
     taps = [splines.taps(n - 1, widths[k], order).astype(dtype) for k, n in enumerate(shape)]
 
     def add_up(platform: plans.Platform) -> Array:
-        masses, _ = spread(empty, data, weights, lattice, 1.0, order, platform)
+        def part(rows: tuple[Array, Array], used: None) -> Array:
+            empty = jnp.zeros(shape, dtype), jnp.zeros((), dtype)
+            return spread(empty, *rows, lattice, 1.0, order, platform)[0]
+
+        masses = sharding.add_up(part, (data, weights), None, pad_each)
         return gather(convolve(masses, taps), queries, lattice, order, platform)
 
     values = lax.platform_dependent(

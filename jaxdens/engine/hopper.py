@@ -16,7 +16,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.extend.core import Literal, primitives
 
-from jaxdens.engine import plans
+from jaxdens.engine import blocks
 from jaxdens.engine.arrays import Array, pad_rows
 
 _TILE = plgpu.Layout.WGMMA  # Each thread holds two rows of every 64, and two columns of every 8.
@@ -38,7 +38,7 @@ def reduce_columns(
     """
     dtype, (queries,) = results[0].dtype, results[0].shape
     sources = len(columns[of_queries.index(False)])
-    block = plans.register_block(queries, sources, sum(of_queries), len(results), dtype.itemsize)
+    block = blocks.register_block(queries, sources, sum(of_queries), len(results), dtype.itemsize)
     combine, gather = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
     identity = -np.inf if largest else 0
 
@@ -82,7 +82,7 @@ def log2_sum_of_products(counts: Array, near: Array, far: Array, skip: Array, vo
     ``near`` must hold ones. ``skip`` is ``None``, or for each query a ``j`` to leave out.
     """
     queries, depth = near.shape
-    block = plans.tensor_block(queries, len(far), depth)
+    block = blocks.tensor_block(queries, len(far), depth)
     shape = block.queries, block.sources
     swizzle = next(size for size in (128, 64, 32) if 2 * depth % size == 0)
     transforms = (
@@ -154,7 +154,7 @@ def _inline(formula: Any, *arguments: Array) -> list[Array]:
 
 
 def _launch(
-    program: Any, block: plans.Block, queries: int, dtypes: Sequence[Any], scratch: Any = ()
+    program: Any, block: blocks.Block, queries: int, dtypes: Sequence[Any], scratch: Any = ()
 ) -> Callable[..., Sequence[Array]]:
     """The program on its grid, with one row in each output for each share of the sources."""
     grid = -(-queries // block.queries), block.shares
@@ -170,7 +170,7 @@ def _launch(
     )
 
 
-def _steps(sources: Array, block: plans.Block) -> Array:
+def _steps(sources: Array, block: blocks.Block) -> Array:
     """How many steps all the shares together need for this many sources."""
     return pl.cdiv(sources, jnp.int32(block.shares * block.sources))
 

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, repeat_last, standard_promotion
+from jaxdens.engine import plans, sharding
+from jaxdens.engine.arrays import Array, log_total, pad_rows, repeat_last
+from jaxdens.engine.entry import entry
 from jaxdens.engine.logarithm import with_quick_logs
 from jaxdens.engine.tiling import Used, reduce_pairs
 
@@ -18,7 +19,7 @@ LogDensity = Callable[[Any, Any], Array]  # Of one node's parameters and one obs
 
 
 @partial(jax.jit, static_argnames="logpdf")
-@standard_promotion()
+@entry
 def grid_log_likelihood(
     logpdf: LogDensity, nodes: Any, data: Any, weights: Array = None
 ) -> jax.Array:
@@ -50,13 +51,35 @@ def grid_log_likelihood(
     weights = jnp.ones(rows, dtype) if weights is None else weights.astype(dtype)
     if not rows:
         return jnp.zeros(len(jax.tree.leaves(nodes)[0]), dtype)
-    return sum_over_rows(logpdf, nodes, data, weights, plans.get_platform(jax.devices()[0]), Used())
+    return sum_over_rows(logpdf, nodes, data, weights, plans.default_platform(), Used())
 
 
 def sum_over_rows(
     logpdf: LogDensity, nodes: Any, data: Any, weights: Array, platform: plans.Platform, used: Used
 ) -> Array:
     """See `grid_log_likelihood`."""
+    part = partial(_sum_over_rows, logpdf, platform)
+    merge = partial(jnp.sum, axis=0)
+    return sharding.over_pairs(
+        part, nodes, (data, weights), None, used, merge=merge, lengthen=_lengthen, closed=False
+    )
+
+
+def _lengthen(rows: tuple[Any, Array], length: int) -> tuple[Any, Array]:
+    """Rows and their weights, with further copies of the last row that have no weight."""
+    return repeat_last(rows[0], length), pad_rows(rows[1], length)
+
+
+def _sum_over_rows(
+    logpdf: LogDensity,
+    platform: plans.Platform,
+    nodes: Any,
+    rows: Any,
+    _: None,
+    used: Used,
+    start: Array,
+) -> Array:
+    data, weights = rows
     # A row of no weight becomes a copy of one with some, so it cannot rule out any further node.
     heaviest, swap = weights.argmax(), jax.vmap(jnp.where, (0, None, 0))
     data = jax.tree.map(lambda leaf: swap(weights == 0, leaf[heaviest], leaf), data)
@@ -69,15 +92,38 @@ def sum_over_rows(
 def log_mixture(
     logpdf: LogDensity,
     nodes: Any,
-    points: Array,
+    points: Any,
     weights: Array,
     platform: plans.Platform,
     used: Used,
 ) -> Array:
     """``log sum_k w_k exp(logpdf(node_k, x))`` for each point. Every node must be valid."""
+    part = partial(_log_mixture, logpdf, platform)
+    return sharding.over_pairs(
+        part,
+        points,
+        (nodes, weights),
+        None,
+        used,
+        merge=log_total,
+        lengthen=_lengthen,
+        closed=False,
+    )
+
+
+def _log_mixture(
+    logpdf: LogDensity,
+    platform: plans.Platform,
+    points: Any,
+    rows: Any,
+    _: None,
+    used: Used,
+    start: Array,
+) -> Array:
+    nodes, weights = rows
     logs = jnp.log(jnp.where(weights > 0, weights, 1))
 
-    def term(x: Array, node: Any, weight: Array) -> Array:
+    def term(x: Any, node: Any, weight: Array) -> Array:
         value = logpdf(node[0], x) + node[1]
         return jnp.where(weight > 0, value, -np.inf)
 

@@ -66,6 +66,7 @@ class Method:
         near, far, metric, tile = self._arrange(queries, sources, used)
         profile = self.profile
         binary = tile is None and profile.gaussian and near.point.dtype == np.float32
+        binary = binary and far.narrowing is None
         # The hardware raises two to a power, and the factor for that need not be paid by each pair.
         if binary and metric is None:
             near, far = (end._replace(point=end.point * _HALF_LOG2_E**0.5) for end in (near, far))
@@ -86,6 +87,7 @@ class Method:
 
     def _suits_tensor_cores(self, points: Array, sources: Sources) -> bool:
         first = self.profile.gaussian and self.checked and not self.shifted
+        first = first and sources.rows.narrowing is None
         return first and plans.uses_tensor_cores(self.platform, points, len(sources.rows.points))
 
     def _arrange(
@@ -105,6 +107,7 @@ class Method:
             half_norms = (points * points).sum(axis=1) / 2 if products else None
             near = End(points, half_norms, queries.skip)
             far = End(rows.whitened, rows.half_norms if products else None, numbers)
+        far = far._replace(narrowing=rows.narrowing)
         if fused:
             return near, far, metric, None
         tile = plans.choose_tile(

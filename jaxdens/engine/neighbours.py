@@ -2,31 +2,34 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxdens.engine import plans
+from jaxdens.engine import plans, sharding
 from jaxdens.engine.arrays import (
     Array,
     constant,
     matmul,
     middle,
     namespace,
+    pad_each,
     power_of_two,
     repeat_last,
-    standard_promotion,
 )
 from jaxdens.engine.batching import if_any
+from jaxdens.engine.entry import entry
+from jaxdens.engine.tiling import Used
 from jaxdens.engine.windows import window_radius
 
 POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
 
 
 @partial(jax.jit, static_argnames=("k", "metric"))
-@standard_promotion()
+@entry
 def kth_distance(queries: Array, data: Array, k: int, *, metric: str = "euclidean") -> jax.Array:
     """The exact distance from each query to its k-th nearest row of the data.
 
@@ -64,7 +67,7 @@ def kth_distance(queries: Array, data: Array, k: int, *, metric: str = "euclidea
     if data.shape[1] == 1:
         radii = window_radius(jnp.sort(data[:, 0]), None, points[:, 0], k)
     else:
-        unit, platform = typical_size(data), plans.get_platform(jax.devices()[0])
+        unit, platform = typical_size(data), plans.default_platform()
         rows = nearest(points / unit, data / unit, None, k, power, platform, last_only=True)[1]
         radii = unit * norm((points - data[rows[:, 0]]) / unit, power)
     return radii + jnp.where(finite, spoiled, abs(constant(queries))).sum(axis=1)
@@ -137,16 +140,44 @@ def nearest(
 ) -> tuple[Array, Array]:
     """``(m, count)`` distances and rows, nearest first, with no derivative.
 
-    Rows that are not ``live`` are infinitely far. One pass over the pairs keeps only the least
-    distance in each small group of rows, and the best groups are then measured exactly.
+    Rows that are not ``live`` are infinitely far.
     """
-    queries, data = constant(queries), constant(data)
+    live = jnp.ones(len(data), bool) if live is None else live
+
+    def part(queries: Array, rows: tuple[Array, Array], _: None, used: Used, start: Array) -> Any:
+        whole = len(rows[0]) == len(data)
+        distances, places = _nearest(queries, *rows, count, power, platform, last_only and whole)
+        return distances, places + start
+
+    def merge(lists: tuple[Array, Array]) -> tuple[Array, Array]:
+        distances, places = (jnp.moveaxis(stack, 0, 1).reshape(len(queries), -1) for stack in lists)
+        distances, best = smallest(distances, count)
+        first = count - 1 if last_only else 0
+        return distances[:, first:], jnp.take_along_axis(places, best[:, first:], axis=1).clip(
+            max=len(data) - 1
+        )
+
+    both = constant(queries), (constant(data), live)
+    return sharding.over_pairs(
+        part, *both, None, Used(), merge=merge, lengthen=pad_each, least=count
+    )
+
+
+def _nearest(
+    queries: Array,
+    data: Array,
+    live: Array,
+    count: int,
+    power: float,
+    platform: plans.Platform,
+    last_only: bool,
+) -> tuple[Array, Array]:
+    """One pass keeps the least distance in each small group of rows, and the best are measured."""
     (total, dim), listed = data.shape, 1 if last_only else count
     if not len(queries):
         return jnp.zeros((0, listed), data.dtype), jnp.zeros((0, listed), np.int32)
     block, group, width = plans.neighbour_tile(platform, len(queries), total, dim, count)
     length = total + -total % (group * width)
-    live = jnp.ones(total, bool) if live is None else live
     barred = jnp.where(jnp.pad(live, (0, length - total)), 0, np.inf).astype(data.dtype)
     data = repeat_last(data, length)
 

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxdens.engine.arrays import Array, standard_promotion
+from jaxdens.engine.arrays import Array
 from jaxdens.engine.curvature import DENSE_SIZE, Objective, gradient
+from jaxdens.engine.entry import entry
 from jaxdens.engine.kinks import sweep
 from jaxdens.engine.newton import Status, descend
 
@@ -41,7 +42,7 @@ class Minimum(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("function", "max_steps"))
-@standard_promotion()
+@entry
 def minimize(
     function: Callable[..., Array], start: Any, args: Any = (), *, max_steps: int = MAX_STEPS
 ) -> Minimum:

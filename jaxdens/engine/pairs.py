@@ -25,6 +25,11 @@ class End(NamedTuple):
     point: Array
     half_norm: Array
     number: Array
+    narrowing: Array = None
+
+    def narrow(self, squared: Array) -> Array:
+        """A squared distance in this source's own bandwidths."""
+        return squared if self.narrowing is None else squared * self.narrowing
 
 
 def unless_skipped(query: End, source: End, value: Array, nothing: float) -> Array:
@@ -38,7 +43,7 @@ def log_height(
 ) -> Array:
     """The log of the kernel's height for one pair."""
     if query.half_norm is not None:
-        return matmul(source.point, query.point) - source.half_norm - query.half_norm
+        return source.narrow(matmul(source.point, query.point) - source.half_norm - query.half_norm)
     if not guard:
         return over_axes(profile.log_shape, profile, query, source, metric)
     # A square that overflows would turn its zero derivative into NaN.
@@ -100,7 +105,7 @@ def over_axes(
             if limit is not None:
                 squared = jnp.where(squared < limit, squared, limit)
             squared = squared if scales is None else squared * (scales[k] if per_axis else scales)
-            return shape(squared) if profile.product else squared
+            return shape(source.narrow(squared)) if profile.product else squared
 
         return reduce(combine, map(axis, range(len(x))))
 
@@ -117,4 +122,4 @@ def over_axes(
         head = (len(x) - 1) % size + 1
         starts = jnp.arange(head, len(x), size)
         total, _ = lax.scan(lambda t, k: (combine(t, part(k, size)), None), part(0, head), starts)
-    return total if profile.product else shape(total * metric if shared else total)
+    return total if profile.product else shape(source.narrow(total * metric if shared else total))

@@ -57,12 +57,19 @@ class Planner:
         profile: Profile,
         rtol: float,
         platform: plans.Platform,
+        factors: Array = None,
+        streamed: bool = False,
     ) -> None:
-        self.points, self.weights, self.profile = points, weights, profile
+        self.points, self.profile, self.factors = points, profile, factors
+        self.weights = weights if factors is None else weights * factors ** -float(points.shape[1])
         self.rtol, self.platform = rtol, platform
+        self.streamed = streamed  # The sources cannot be put in order.
         self.count, self.dim = points.shape
         self.turn = whitening(root.astype(np.float64), self.dim)
         self.centre = middle(points).astype(np.float64)
+        self.smooth = (
+            profile.gaussian and rtol >= 1e-12 and platform.wide
+        )  # So that grids may serve.
         self._effort = ((4 if profile.compact else 12) + self.dim) / 14
 
     def whiten(self, points: Array) -> Array:
@@ -81,6 +88,15 @@ class Planner:
     def exact_cost(self, queries: int) -> float:
         return self.platform.pair_ns * self._effort * self.count * queries
 
+    def without(self, sums: Array, queries: Array, skip: Array) -> Array:
+        """Gaussian sums less one source each, or NaN where that would double their error."""
+        if skip is None:
+            return sums
+        squares = (matmul(self.turn.T, (queries - self.points[skip]).T) ** 2).sum(axis=0)
+        squares = squares if self.factors is None else squares / self.factors[skip] ** 2
+        own = self.weights[skip] * np.exp(-squares / 2)
+        return np.where(sums >= 2 * own, sums - own, np.nan)
+
     def prefers_tiles(self, queries: Array, ready: bool) -> bool:
         """Whether skipping tiles should beat the plain sum. ``ready``: the sources are in order."""
         exact, setup = self.exact_cost(len(queries)), self._ordering_cost(len(queries), ready)
@@ -89,7 +105,7 @@ class Planner:
 
     def next_grid(self, queries: Array, built: Sequence[Design], ready: bool) -> Design | None:
         """The grid that would most lower the cost of these queries, if any would."""
-        if not (self.profile.gaussian and self.dim in _DISTANCES and self.rtol >= 1e-12):
+        if not (self.smooth and self.dim in _DISTANCES and self.factors is None):
             return None
         size, distances = len(queries), _DISTANCES[self.dim]
         exact, setup = self.exact_cost(size), self._ordering_cost(size, ready)
@@ -129,6 +145,8 @@ class Planner:
         return _extent(np.column_stack([end for c in chunks for end in _extent(self.whiten(c))]))
 
     def _ordering_cost(self, queries: int, ready: bool) -> float:
+        if self.streamed:
+            return math.inf
         return 5e6 + (100 + 70 * self.dim) * (queries + (0 if ready else self.count))
 
     def _design(self, low: Array, high: Array, distance: float, queries: int) -> Design | None:
@@ -179,6 +197,7 @@ class Planner:
         else:
             power, depth = self.profile.power, 16 - math.log(self.rtol or 1e-16)
             radius = (nearest**power + power * depth) ** (1 / power)
+        radius *= 1 if self.factors is None else _some(self.factors, 1024).mean()
         spacing = tile_radius(self.count)
         # Scattered queries choose tiles one by one, which limits what their own box can add.
         radius += (1 + self.dim / 12) * (

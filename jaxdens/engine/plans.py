@@ -19,6 +19,8 @@ NEIGHBOUR_PRODUCT_DIM = 6  # There they only shortlist.
 # Up to this many dimensions a loop over the axes is written out, so that it fuses with the sum.
 UNROLLED_DIM = 32
 
+FORWARD_DIM = 6  # Past this, cross-validation takes its Hessian by matrix products.
+
 FUSED_PAIRS = 2**26  # Fewer than this do not repay loading Pallas.
 TENSOR_DIMS = range(5, 129)
 
@@ -26,6 +28,10 @@ SPATIAL_TILE = 128  # Points that share a bounding box.
 GRID_NODES = 2**24  # In one grid.
 GRID_BLOCK = 64  # The side of the matrices that a convolution multiplies by.
 COMPILED_BINNING = 2**21  # Fewer rows than this do not repay compiling.
+COMPILED_TERMS = 2**23  # Nor do fewer terms of a formula with special functions.
+EXACT_ROWS = 2**11  # A bandwidth selector bins more than these.
+FOLDED_AXES = 3  # Past this many, a point has more copies than a pair has terms.
+STREAMED_BYTES = 2**27  # A mapped file this large is not copied.
 HOST_CHUNK = 2**16  # Points that the host works on while they are in its cache.
 
 # XLA stops at 256-bit vectors unless asked. Only an outermost `jit` can ask.
@@ -49,17 +55,6 @@ class Tile(NamedTuple):
     unroll: int
 
 
-class Block(NamedTuple):
-    """The work of one program in a Pallas kernel.
-
-    It has ``queries`` and one of ``shares`` of the sources, which it takes ``sources`` at a time.
-    """
-
-    queries: int
-    sources: int
-    shares: int
-
-
 class Platform(NamedTuple):
     """What suits one kind of device."""
 
@@ -72,6 +67,8 @@ class Platform(NamedTuple):
     chunk: int  # Points spread to a grid, or gathered from it, in one call.
     windows: int  # Nodes that they touch in one loop step.
     terms: int  # Rows times unknowns in one step of a likelihood's sum.
+    resident: int  # Bytes of data that a device keeps. More are divided, or streamed.
+    rows: int  # In one step of a traced loop that is linear in them.
     streamed: int  # Up to this many leftover queries are not worth keeping the sources for.
     native_exp: bool  # The hardware has a float32 exponential.
     pair_ns: float  # The time for one Gaussian pair in two dimensions.
@@ -79,6 +76,7 @@ class Platform(NamedTuple):
     grid_ns: float  # The time for one unit of the planner's grid costs.
     host: bool = False  # NumPy and SciPy run on the same processor.
     scalar_log: bool = False  # XLA takes float64 logarithms one at a time.
+    wide: bool = True  # The device has float64.
     fused: bool = False  # Large reductions run as Pallas kernels.
 
 
@@ -92,6 +90,8 @@ CPU = Platform(
     chunk=2**16,
     windows=2**15,
     terms=2**15,
+    resident=2**31,
+    rows=2**16,
     streamed=256,
     native_exp=False,
     pair_ns=0.4,
@@ -110,6 +110,8 @@ ACCELERATOR = Platform(
     chunk=2**18,
     windows=2**26,
     terms=2**24,
+    resident=2**33,
+    rows=2**24,
     streamed=0,
     native_exp=True,
     pair_ns=0.0025,
@@ -117,13 +119,26 @@ ACCELERATOR = Platform(
     grid_ns=0.03,
 )
 HOPPER = ACCELERATOR._replace(call=2**37, pair_ns=0.0015, fused=True)
+TPU = ACCELERATOR._replace(wide=False, resident=2**32)
 
 
 def get_platform(device: jax.Device) -> Platform:
-    if device.platform == "cpu":
-        return CPU
+    if device.platform in ("cpu", "tpu"):
+        return CPU if device.platform == "cpu" else TPU
     hopper = getattr(device, "compute_capability", None) == "9.0"
     return HOPPER if hopper and jax.__version_info__ >= (0, 11, 2) else ACCELERATOR
+
+
+def default_platform() -> Platform:
+    default = jax.config.jax_default_device  # A device, a platform's name or None.
+    return get_platform(default if hasattr(default, "platform") else jax.devices(default)[0])
+
+
+def shared_platform(devices: list[jax.Device]) -> Platform:
+    """The plan for one call on all these devices. Pallas kernels have run on single ones only."""
+    one, count = get_platform(devices[0]), len(devices)
+    one = ACCELERATOR if one.fused and count > 1 else one
+    return one._replace(call=one.call * count, pair_ns=one.pair_ns / count)
 
 
 def traced_accelerator() -> Platform:
@@ -147,26 +162,6 @@ def uses_tensor_cores(platform: Platform, queries: Array, sources: int) -> bool:
     return fits and _is_large(platform, len(queries), sources)
 
 
-def register_block(queries: int, sources: int, inputs: int, outputs: int, itemsize: int) -> Block:
-    """The block for a formula with this many numbers from each query, and this many results."""
-    registers = (2 * inputs + 6 * outputs) * itemsize // 4  # For every 64 queries.
-    rows = 256 if registers <= 24 else 128 if registers <= 72 else 64
-    shares = _shares(queries // rows, sources // 1024, least=-(-8 // outputs))
-    return Block(rows, 1024, shares)
-
-
-def tensor_block(queries: int, sources: int, depth: int) -> Block:
-    """The block for products of rows of this length. Shared memory limits the longest."""
-    rows, columns = (64, 128) if depth <= 64 else (128, 64)
-    steps = sources // columns
-    return Block(rows, columns, _shares(queries // rows, steps, least=max(2, steps // 1024)))
-
-
-def _shares(blocks: int, chunks: int, least: int) -> int:
-    """Into how many parts to split the sources, so that programs far outnumber processors."""
-    return max(1, min(chunks, max(least, 2**14 // (blocks + 1))))
-
-
 def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
     """How many queries to send at once, so that calls are short and their buffers small."""
     return min(platform.call * 8 // (sources * (dim + 7)), platform.totals * 8 // (dim + 7))
@@ -175,6 +170,14 @@ def rows_per_call(platform: Platform, sources: int, dim: int) -> int:
 def job_platform(platform: Platform) -> Platform:
     """The share of the device that falls to each of its jobs."""
     return platform._replace(totals=platform.totals // platform.jobs)
+
+
+def for_cost(platform: Platform, cost: int) -> Platform:
+    """The plan for a formula that holds so many numbers for each pair."""
+    if cost == 1:
+        return platform
+    queries = max(8, platform.queries // cost)
+    return platform._replace(totals=platform.totals // cost, queries=queries, unroll=2)
 
 
 def window_rows(platform: Platform, nodes: int) -> int:
@@ -209,6 +212,15 @@ def likelihood_tile(
     step = max(1, sources // 8) if padded else sources
     unroll = min(platform.unroll // 2, step)
     return Tile(queries, _even_part(-(-step // unroll), max(1, totals // queries)), unroll)
+
+
+def validation_tile(platform: Platform, rows: int, sources: int, dim: int, folds: int) -> Tile:
+    """The tile for a sum whose Hessian in ``dim`` bandwidths is wanted."""
+    if dim > FORWARD_DIM:
+        return Tile(
+            _even_part(rows, 64), _even_part(sources, max(64, platform.terms // 4 // dim)), 1
+        )
+    return likelihood_tile(for_cost(platform, 1 + folds), rows, sources, dim, padded=False)
 
 
 def likelihood_call(platform: Platform, nodes: int, rows: int) -> tuple[int, int]:

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxdens.engine.arrays import Array
+from jaxdens.engine.arrays import Array, log_positive, namespace, sqrt_positive
 from jaxdens.engine.elementary import polynomial
 
 
@@ -44,20 +43,21 @@ class Profile:
         depth = 1 - self._raised(squared * (1 / self.reach))
         # A point exactly on the edge can round to a depth just above zero.
         inside = depth > 2 * np.finfo(squared.dtype).eps
-        return polynomial(self.coefficients, jnp.where(inside, depth, 0))
+        return polynomial(self.coefficients, namespace(depth).where(inside, depth, 0))
 
     def log_shape(self, squared: Array) -> Array:
         """The log height, with a zero derivative where it is minus infinity."""
         if not self.compact:
             return self._raised(squared) * (-1 / self.power)
-        height = self.shape(squared)
-        return jnp.where(height > 0, jnp.log(jnp.where(height > 0, height, 1)), -jnp.inf)
+        return log_positive(self.shape(squared))
+
+    def radius(self, depth: Array) -> Array:
+        """Beyond this, the log height is below ``-depth``."""
+        return self.reach**0.5 if self.compact else (self.power * depth) ** (1 / self.power)
 
     def _raised(self, squared: Array) -> Array:
         """``r^power``, with a zero derivative at the cusp."""
-        if self.power == 2:
-            return squared
-        return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+        return squared if self.power == 2 else sqrt_positive(squared)
 
 
 def _cosine_coefficient(k: int) -> float:

@@ -6,12 +6,44 @@ Roots are in the data's units, so they stay in range where ``H`` would overflow.
 
 import numpy as np
 
-from jaxdens.engine.arrays import Array, matmul, namespace, power_of_two
+from jaxdens.engine.arrays import Array, constant, matmul, namespace, power_of_two, sqrt_positive
 
 
 def axis_units(root: Array) -> Array:
     """For each axis, a power of two near the kernel's width."""
     return power_of_two(abs(root).max(axis=1) if root.ndim == 2 else root)
+
+
+def axis_widths(root: Array, dim: int) -> Array:
+    """The roots of the diagonal of ``H``."""
+    if root.ndim < 2:
+        return root * np.ones(dim, root.dtype)
+    units = axis_units(root)
+    return units * ((root / units[:, None]) ** 2).sum(axis=1) ** 0.5
+
+
+def triangular_root(rows: Array) -> Array:
+    """The Cholesky factor of ``rows rows^T``, without the loss of digits in forming that."""
+    xp, units = namespace(rows), axis_units(rows)[:, None]
+    rows = rows / units
+    lower = xp.linalg.qr(constant(rows).T)[1].T
+    lower = lower * xp.sign(xp.diagonal(lower))
+    if xp is not np:  # The derivative of `qr` multiplies at a GPU's reduced precision.
+        white = matmul(xp.linalg.inv(lower), rows)
+        lower = matmul(lower, xp.linalg.cholesky(matmul(white, white.T)))
+    return lower * units
+
+
+def conditional_widths(root: Array) -> Array:
+    """A matrix root's width along each axis when the other axes are held."""
+    return 1 / axis_widths(whitening(root, len(root)), len(root))
+
+
+def widen(root: Array, least: Array) -> Array:
+    """A triangular root, with enough added to ``H`` for these `conditional_widths`."""
+    xp = namespace(root, least)
+    short = sqrt_positive(least**2 - conditional_widths(root) ** 2)
+    return triangular_root(xp.concatenate([root, xp.diag(short)], axis=1))
 
 
 def log_volume(root: Array, dim: int) -> Array:
@@ -26,6 +58,11 @@ def log_volume(root: Array, dim: int) -> Array:
 def stretch(points: Array, root: Array) -> Array:
     """``R u`` for each row ``u`` of ``points``."""
     return matmul(points, root.T) if root.ndim == 2 else points * root
+
+
+def matrix(root: Array, dim: int) -> Array:
+    """``H``."""
+    return stretch(stretch(np.eye(dim), root).T, root)
 
 
 def whitening(root: Array, dim: int) -> Array:

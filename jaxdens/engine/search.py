@@ -66,18 +66,27 @@ def bracket_root(
     state = 0, Bracket(-far, far, -far, far)
     if xp is not np:
         return lax.while_loop(goes_on, advance, state)[1]
-    while goes_on(state):
-        state = advance(state)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        while goes_on(state):
+            state = advance(state)
     return state[1]
 
 
-def solve_increasing(function: Callable[[Array], Array], like: Array, limit: float) -> Array:
-    """The roots, shaped ``like`` an array and NaN past ``limit``, with implicit derivatives."""
+def solve_increasing(
+    function: Callable[[Array], Array], like: Array, limit: float, close: float = 0
+) -> Array:
+    """The roots, shaped ``like`` an array and NaN past ``limit``, with implicit derivatives.
+
+    A value within ``close`` of zero counts as a root.
+    """
     xp, eps = namespace(like), np.finfo(like.dtype).eps
 
     def solve(function: Callable[[Array], Array], ones: Array) -> Array:
-        low, high, *_ = bracket_root(function, ones, width=eps, limit=limit, close=eps)
-        return xp.where(xp.isfinite(high - low), (low + high) / 2, np.nan)
+        low, high, *values = bracket_root(
+            function, ones, width=eps, limit=limit, close=max(close, eps)
+        )
+        found = xp.isfinite(high - low) & (xp.isfinite(values[0]) | xp.isfinite(values[1]))
+        return xp.where(found, (low + high) / 2, np.nan)
 
     ones = xp.ones_like(constant(like))
     if xp is np:

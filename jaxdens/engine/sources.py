@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     whitened: Array = None  # The centred points in bandwidths, where that speeds up the sum.
     half_norms: Array = None  # |whitened|^2 / 2, where matrix products are used.
     numbers: Array = None  # Each source's row in the data, if they are in another order.
+    narrowing: Array = None  # What multiplies r^2, if the sources have widths of their own.
 
 
 class Sources(NamedTuple):
@@ -55,14 +56,20 @@ def whiten(offsets: Array, metric: Array) -> Array:
 
 
 def prepare(
-    points: Array, weights: Array, root: Array, profile: Profile, dtype: DTypeLike
+    points: Array,
+    weights: Array,
+    root: Array,
+    profile: Profile,
+    dtype: DTypeLike,
+    factors: Array = None,
 ) -> tuple[Sources, Frame]:
     """Arrange ``(n, d)`` points, ``(n,)`` weights and a bandwidth's root for sums in ``dtype``.
 
     Points are only divided by powers of two, so their differences stay exact however far they lie
-    from the origin, and a point on the edge of a window stays on it.
+    from the origin, and a point on the edge of a window stays on it. ``factors`` of one or more
+    widen each source's kernel, and lower it to keep its mass.
     """
-    xp = namespace(points, weights, root)
+    xp = namespace(points, weights, root, factors)
     units = axis_units(root)
     if root.ndim == 2:
         metric = xp.linalg.inv(root / units[:, None]).T
@@ -81,6 +88,13 @@ def prepare(
     columns = weights / largest, weights / scales, xp.log(scales) - xp.log(largest)
     rows = Rows(points, *(xp.asarray(column, dtype) for column in columns))
     products = profile.gaussian and points.shape[1] >= plans.PRODUCT_DIM
+    if factors is not None:
+        drop = -points.shape[1] * xp.log(xp.asarray(factors, dtype))
+        rows = rows._replace(
+            weights=rows.weights * xp.exp(drop),
+            log_weights=rows.log_weights + drop,
+            narrowing=xp.asarray(factors**-2, dtype),
+        )
     sources = Sources(rows, metric)
     return with_whitened(sources, products) if products or root.ndim == 2 else sources, frame
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxdens.engine.arrays import Array, namespace, standard_promotion
+from jaxdens.engine import sharding
+from jaxdens.engine.arrays import Array, log_total, namespace, pad_each
 from jaxdens.engine.derivatives import log_sums
+from jaxdens.engine.entry import entry
 from jaxdens.engine.methods import Queries
-from jaxdens.engine.profiles import get_profile
+from jaxdens.engine.profiles import Profile, get_profile
 from jaxdens.engine.roots import root_of, symmetric_root
-from jaxdens.engine.sources import Frame, Sources, prepare
+from jaxdens.engine.sources import Frame, Rows, Sources, prepare
+from jaxdens.engine.tiling import Used
 
 
 @partial(jax.jit, static_argnames=("kernel", "product"))
-@standard_promotion()
+@entry
 def kernel_logsumexp(
     queries: Array,
     data: Array,
@@ -59,7 +63,31 @@ def kernel_logsumexp(
     profile = get_profile(kernel, product)
     root = symmetric_root(root) if profile.product else root
     sources, frame = prepare(data, weights, root, profile, data.dtype)
-    return sum_at(queries, skip, sources, frame, partial(log_sums, profile))
+    return sum_at(queries, skip, sources, frame, partial(traced_sums, profile))
+
+
+def divided(
+    add_up: Callable[[Queries, Sources, Used], Array],
+    queries: Queries,
+    sources: Sources,
+    used: Used,
+) -> Array:
+    """Log sums, over the devices of any mesh."""
+
+    def part(queries: Queries, rows: Rows, rest: Sources, used: Used, start: Array) -> Array:
+        queries = queries if queries.skip is None else queries._replace(skip=queries.skip - start)
+        return add_up(queries, rest._replace(rows=rows), used)
+
+    rest: Any = sources._replace(rows=None)  # type: ignore[arg-type]
+    return sharding.over_pairs(
+        part, queries, sources.rows, rest, used, merge=log_total, lengthen=pad_each
+    )
+
+
+def traced_sums(profile: Profile, queries: Queries, sources: Sources) -> Array:
+    return divided(
+        lambda queries, sources, _: log_sums(profile, queries, sources), queries, sources, Used()
+    )
 
 
 def common_arguments(

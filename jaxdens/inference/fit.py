@@ -14,7 +14,8 @@ from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import read_generator
 from jaxdens.densities.base import Density
 from jaxdens.densities.multivariate import MultivariateNormal
-from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.entry import entry
 from jaxdens.engine.newton import Status
 from jaxdens.engine.special import special
 from jaxdens.inference import intervals, reports, solving, uncertainty
@@ -38,7 +39,7 @@ class Fit(Pytree):
 
     def __init__(self, model: Model, by_moments: bool, from_jax: bool) -> None:
         self._set(_model=model, _by_moments=by_moments, _from_jax=from_jax)
-        self._set(_solution=run(self._solve, model))
+        self._set(_solution=_with_far_locations(model, run(self._solve, model)))
 
     @property
     def params(self) -> Params:
@@ -79,7 +80,7 @@ class Fit(Pytree):
         )
 
     @property
-    @standard_promotion()
+    @entry
     def stderr(self) -> Params:
         """The standard error of each free parameter.
 
@@ -90,7 +91,7 @@ class Fit(Pytree):
         return {name: self._give(part) for name, part in self._split(errors).items()}
 
     @property
-    @standard_promotion()
+    @entry
     def covariance(self) -> Array:
         """The covariance matrix of the free parameters' elements, in the order of `stderr`.
 
@@ -106,7 +107,7 @@ class Fit(Pytree):
         """The model at `params`, before any truncation."""
         return self._model.density(self.params)
 
-    @standard_promotion()
+    @entry
     def interval(
         self, level: float = 0.95, method: str = "wald", *, draws: int = 1000, seed: Any = 0
     ) -> dict[str, tuple[Array, Array]]:
@@ -229,3 +230,14 @@ class Fit(Pytree):
             return ends(())
         each = [ends((k,)) for k in range(len(solution.status))]
         return {name: np.stack([one[name] for one in each], axis=1) for name in model.free}
+
+
+def _with_far_locations(model: Model, solution: Solution) -> Solution:
+    """A device without float64 rounds a location as it adds the data's centre, so add that here."""
+    if not model.family or "loc" not in model.free or is_traced(solution.u):
+        return solution
+    if solution.u.dtype == np.float64 or model.form.dtype != np.float64:
+        return solution
+    u = solution.u[..., model.slices["loc"]].astype(np.float64)
+    loc = model.frame("loc").restore(model.case.spaces["loc"].constrain(u, model.free["loc"]))
+    return solution._replace(params=solution.params | {"loc": loc})

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxdens.boundary import calls
+from jaxdens.boundary.warnings import warn
 from jaxdens.densities import GEV
 from jaxdens.engine.arrays import Array
 from jaxdens.engine.newton import Status
@@ -16,7 +17,6 @@ from jaxdens.engine.search import bracket_root
 from jaxdens.inference import matching
 from jaxdens.inference.constraints import Interval
 from jaxdens.inference.model import Model, Params
-from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run
 from jaxdens.inference.solving import Solution, search_model
 from jaxdens.inference.uncertainty import flatten, inverse_hessian, sandwich

@@ -24,20 +24,10 @@ from jaxdens.densities.family import Family, Kind
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.curvature import Objective, Part
-from jaxdens.engine.tiling import fold_blocks, split_rows
+from jaxdens.inference.chunks import Rows, add_over_rows
 from jaxdens.inference.constraints import Interval, Shape, Space
 
 Params = dict[str, Array]
-
-
-class Rows(NamedTuple):
-    """Observations that enter the likelihood in one way. Padding has copies, of no mass."""
-
-    data: Any
-    mass: Array
-    counts: Array  # None for one each.
-    numbers: Array  # Each row's place in the caller's data, if some were left out.
-    used: Array  # How many rows come before the padding.
 
 
 class Frame(NamedTuple):
@@ -217,21 +207,11 @@ class Model(Pytree):
 
     def add_chunks(self, term: Callable[[str, Rows], Any]) -> Any:
         """The sum of ``term(group, rows)`` over all chunks, of which one is in memory at a time."""
-        total = None
-        for group, rows in self.case.groups.items():
-            size = min(self.form.chunk, len(rows.mass))
-            chunks = split_rows(rows._replace(used=None, numbers=None), size)
-            one: Any = jax.jit(partial(term, group))  # Traced once, for its shape and for the loop.
-            first = jax.tree.map(lambda leaf: leaf[0], chunks)
-            if len(rows.mass) == size:
-                part = one(first)
-            else:
-                zeros = jax.tree.map(jnp.zeros_like, one.eval_shape(first))
-                one = jax.checkpoint(one, prevent_cse=False) if self.traced else one
-                used = None if self.traced else rows.used
-                part = fold_blocks(partial(_add_term, one), zeros, chunks, used, size)
-            total = part if total is None else jax.tree.map(jnp.add, total, part)
-        return total
+        totals = [
+            add_over_rows(partial(term, group), rows, self.form.chunk, self.traced)
+            for group, rows in self.case.groups.items()
+        ]
+        return reduce(partial(jax.tree.map, jnp.add), totals)
 
     def together(self, points: int) -> int:
         """At how many of these points to take the log posterior side by side."""
@@ -333,7 +313,3 @@ def _derivative(function: Callable[[Params], Array], name: str) -> Callable[[Par
         return jax.jvp(lambda value: function(params | {name: value}), (value,), (one,))[1]
 
     return slope
-
-
-def _add_term(term: Callable[[Rows], Any], total: Any, rows: Rows) -> Any:
-    return jax.tree.map(jnp.add, total, term(rows))

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import describe, is_jax
-from jaxdens.engine.arrays import is_traced, standard_promotion
+from jaxdens.boundary.warnings import warn
+from jaxdens.engine.arrays import is_traced
+from jaxdens.engine.entry import entry
 from jaxdens.engine.newton import Status
 from jaxdens.inference.fit import Fit
 from jaxdens.inference.matching import MOMENTS
 from jaxdens.inference.reading import read_model
-from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run
 from jaxdens.inference.solving import first_bad_row
 
@@ -137,8 +138,9 @@ def fit_moments(
     return _fit(family, data, None, by_moments=True, **options)
 
 
+@entry
 def _fit(source: Any, data: Any, prior: Any, *, by_moments: bool = False, **options: Any) -> Fit:
-    with standard_promotion(), np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         model = read_model(source, data, prior, **options)
     fit = Fit(model, by_moments, not isinstance(data, list) and is_jax(data))
     status = fit._solution.status

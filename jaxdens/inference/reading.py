@@ -17,8 +17,9 @@ from jaxdens.densities.family import Family
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.inference.chunks import Rows
 from jaxdens.inference.constraints import Interval, Shape, keep_digits, read_interval
-from jaxdens.inference.model import Case, Form, Frame, Model, Rows
+from jaxdens.inference.model import Case, Form, Frame, Model
 from jaxdens.inference.parameters import read_dict, read_parameters, spread
 from jaxdens.inference.rows import check_support, choose_frame, fill_out, frame_of, select, stand_in
 from jaxdens.inference.running import stage

@@ -1,8 +1,5 @@
 """What a fit or a posterior says in words."""
 
-import inspect
-import warnings
-
 import numpy as np
 
 from jaxdens.boundary import calls
@@ -14,18 +11,6 @@ from jaxdens.inference.model import Model, Params
 from jaxdens.inference.solving import Solution
 
 _SHOWN = 24  # Lines of a table.
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """A fit did not reach a maximum, or a posterior failed its method's checks."""
-
-
-def warn(message: str) -> None:
-    """A `ConvergenceWarning` at the caller's own line."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("jaxdens", "contextlib"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 def explain(model: Model, solution: Solution, by_moments: bool) -> str:

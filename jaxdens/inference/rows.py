@@ -12,8 +12,9 @@ from jaxdens.boundary.observations import Observations
 from jaxdens.densities import moments
 from jaxdens.densities.family import Kind
 from jaxdens.engine.arrays import Array, constant, is_traced, namespace, power_of_two
+from jaxdens.inference.chunks import Rows
 from jaxdens.inference.constraints import Interval
-from jaxdens.inference.model import Frame, Params, Rows
+from jaxdens.inference.model import Frame, Params
 
 
 def check_support(

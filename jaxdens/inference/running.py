@@ -12,7 +12,7 @@ from jax import lax
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh, on_host
 from jaxdens.boundary.functions import Staged
-from jaxdens.engine import plans
+from jaxdens.engine import plans, sharding
 from jaxdens.engine.arrays import Array, is_traced, standard_promotion
 from jaxdens.inference.model import Model
 
@@ -46,11 +46,11 @@ def run(function: Callable[..., Any], model: Model, *arguments: Any, long: bool 
         with standard_promotion():
             model = _with_functions(model).replace(traced=True)
             return _in_trace(function, calls.platform(), *fresh(_widen((model, arguments))))
-    with calls.host_scope(), jax.enable_x64(all(f.x64 for f in model.functions.values())):
+    wide = calls.platform().wide and all(f.x64 for f in model.functions.values())
+    calls.lacks(model.form.dtype)
+    with calls.host_scope(), jax.enable_x64(wide):
         call = _at_length if long else _on_host
-        return jax.tree.map(
-            np.asarray, call(function, calls.platform(), *_widen((model, arguments)))
-        )
+        return jax.tree.map(on_host, call(function, calls.platform(), *_widen((model, arguments))))
 
 
 def _in_scope(trace: Callable[[], Any], others: Any) -> Any:
@@ -116,14 +116,19 @@ def _each(
     if not model.form.batch:
         return function(model, *arguments)
 
-    def one(k: Array) -> Any:
-        case, own = jax.tree.map(lambda leaf: leaf[k], (model.case, arguments))
-        return function(model.replace(case=case), *own)
-
     rows = min(model.form.chunk, model.case.groups["exact"].mass.shape[1])
-    together = plans.fits_together(platform, len(size), rows * model.unknowns)
-    members = jnp.minimum(jnp.arange(len(size) + -len(size) % together), len(size) - 1)
-    return jax.tree.map(lambda leaf: leaf[: len(size)], lax.map(one, members, batch_size=together))
+
+    def some(fits: Any, *_: None) -> Any:
+        def one(k: Array) -> Any:
+            case, own = jax.tree.map(lambda leaf: leaf[k], fits)
+            return function(model.replace(case=case), *own)
+
+        count = len(fits[0].size)
+        together = plans.fits_together(platform, count, rows * model.unknowns)
+        members = jnp.minimum(jnp.arange(count + -count % together), count - 1)
+        return jax.tree.map(lambda leaf: leaf[:count], lax.map(one, members, batch_size=together))
+
+    return sharding.by_rows(some, (model.case, arguments), closed=False)
 
 
 _in_trace = jax.jit(_each, static_argnums=(0, 1))

@@ -11,7 +11,8 @@ from jaxdens.engine.arrays import Array, matmul
 from jaxdens.engine.curvature import Objective, hessian
 from jaxdens.engine.newton import Status
 from jaxdens.inference import matching
-from jaxdens.inference.model import Model, Params, Rows
+from jaxdens.inference.chunks import Rows
+from jaxdens.inference.model import Model, Params
 from jaxdens.inference.solving import Solution
 
 

@@ -106,7 +106,7 @@ _PAIRS: dict[Any, _Pair] = {
 }
 
 
-@quietly()
+@quietly
 def conjugate_posterior(
     family: Any,
     data: ArrayLike | None,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.random import Random
+from jaxdens.boundary.warnings import warn
 from jaxdens.densities import Laplace, Uniform, moments
 from jaxdens.engine.arrays import Array, is_traced, namespace
 from jaxdens.inference import matching
@@ -23,12 +24,11 @@ from jaxdens.inference.bayes.summaries import FINE, Cloud, Index, Quantiles
 from jaxdens.inference.bayes.tables import Table
 from jaxdens.inference.constraints import Interval, Space
 from jaxdens.inference.model import Model, Params
-from jaxdens.inference.reports import warn
 
 _MOST_CUT, _MOST_ROUGH, _MOST_DRIFT = 1e-4, 1e-2, 0.1
 
 
-@quietly()
+@quietly
 def grid_posterior(
     model: Any,
     data: Any,
@@ -125,14 +125,14 @@ class GridPosterior(Posterior):
         return self._known._table.lattice.shape
 
     @property
-    @quietly()
+    @quietly
     def nodes(self) -> Params:
         """The parameters at each node, with the grid's `shape` first."""
         nodes = self._natural(self._known._table.nodes)
         return {name: a.reshape(self.shape + a.shape[1:]) for name, a in nodes.items()}
 
     @property
-    @quietly()
+    @quietly
     def weights(self) -> Array:
         """Each node's share of the posterior, for expectations of your own."""
         return self._give(self._host._cloud().weights.reshape(self.shape))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.random import Random
+from jaxdens.boundary.warnings import warn
 from jaxdens.densities import Normal
 from jaxdens.engine.arrays import Array, is_traced, namespace
 from jaxdens.engine.special import special
@@ -22,14 +23,13 @@ from jaxdens.inference.bayes.stream import Batch, History
 from jaxdens.inference.bayes.summaries import Cloud, Index, Quantiles
 from jaxdens.inference.constraints import Interval, Space
 from jaxdens.inference.model import Model, Params
-from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run
 
 _MOST_ELSEWHERE = 0.01  # The mass of another peak, relative to the first.
 _Z = np.linspace(-16, 16, 257)
 
 
-@quietly()
+@quietly
 def laplace_posterior(
     model: Any,
     data: Any,

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxdens.boundary.arrays import describe
 from jaxdens.boundary.random import Random
-from jaxdens.densities.kde import KDE
+from jaxdens.densities.kde.estimate import KDE
 from jaxdens.densities.univariate import Univariate
 from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.interpolation import find_cell, interpolate_logs, subdivide
@@ -68,7 +68,7 @@ class Marginal(Univariate):
     @classmethod
     def of_draws(cls, draws: Array, bounds: Interval, frame: Frame, dtype: Any) -> "Marginal":
         """A kernel estimate from standardised draws, reflected at the bounds."""
-        xp, kde = namespace(draws), KDE(draws)
+        xp, kde = namespace(draws), KDE(draws, bounds=bounds)
         width, centre = constant(kde.bandwidth), constant(xp.median(draws))
         low, high = constant(draws.min()) - 6 * width, constant(draws.max()) + 6 * width
         low = low if bounds.low is None else xp.maximum(low, bounds.low)
@@ -76,10 +76,7 @@ class Marginal(Univariate):
         ends = (stretch((end - centre) / (32 * width)) for end in (low, high))
         inner = centre + 32 * width * unstretch(xp.linspace(*ends, 1025)[1:-1])
         nodes = xp.concatenate([low[None], inner, high[None]])
-        images = [nodes] + [2 * bound - nodes for bound in bounds if bound is not None]
-        return cls(
-            nodes, kde.pdf(xp.stack(images)).sum(axis=0), Interval(), bounds, frame, dtype, None
-        )
+        return cls(nodes, kde.pdf(nodes), Interval(), bounds, frame, dtype, None)
 
     def __repr__(self) -> str:
         if not hasattr(self._masses[2], "shape") or self._batched:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.random import read_seed
+from jaxdens.boundary.warnings import warn
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
 from jaxdens.engine.search import solve_increasing
 from jaxdens.engine.special import LOG_ROOT_TWO_PI
@@ -25,14 +26,13 @@ from jaxdens.inference.bayes.summaries import Cloud
 from jaxdens.inference.constraints import Space
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.parameters import read_dict
-from jaxdens.inference.reports import warn
 from jaxdens.inference.running import run, stage_beside
 
 MOST_NUMBERS = 2**28  # Chains times draws times unknowns.
 _MOST_RHAT, _LEAST_ESS, _MOST_DIVERGED = 1.05, 100, 0.005
 
 
-@quietly()
+@quietly
 def mcmc_posterior(
     model: Any,
     data: Any,
@@ -177,7 +177,7 @@ class MCMCPosterior(Posterior):
         return self._give(self._checks[2], int)
 
     @property
-    @quietly()
+    @quietly
     def draws(self) -> Params:
         """The draws in order, with the shape ``(chains, draws, ...)``."""
         return self._natural(self._known._chart.constrain(self._known._u))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxdens.boundary.warnings import warn
 from jaxdens.densities.base import ProperDensity
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
 from jaxdens.engine.newton import Status
@@ -143,7 +144,7 @@ def find_mode(model: Model, history: stream.History, start: Params) -> Params:
     solution = run(solving.maximise, whole)
     failed = solution.status != Status.CONVERGED
     if not is_traced(failed) and failed:
-        reports.warn(reports.explain(whole, solution, by_moments=False))
+        warn(reports.explain(whole, solution, by_moments=False))
     spoiled = jnp.where(failed, np.nan, 0) if is_traced(failed) else 0
     return {
         name: model.frame(name).standardise(solution.params[name]) + spoiled for name in model.free

@@ -1,8 +1,7 @@
 """The interface that every posterior shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +15,8 @@ from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.densities import moments
 from jaxdens.densities.base import Density, ProperDensity
-from jaxdens.engine.arrays import Array, is_traced, namespace, standard_promotion
+from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.entry import Function, entry
 from jaxdens.inference import reports
 from jaxdens.inference.bayes import stream, summaries
 from jaxdens.inference.bayes.risk import least_risk
@@ -26,11 +26,9 @@ from jaxdens.inference.model import Model, Params
 from jaxdens.inference.running import run, stage_beside
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Zero densities and infinite moments are ordinary here."""
-    with standard_promotion(), np.errstate(all="ignore"):
-        yield
+def quietly(function: Function) -> Function:
+    """An `entry` in which zero densities and infinite moments are ordinary."""
+    return entry(np.errstate(all="ignore")(function))
 
 
 class Posterior(Pytree, ABC):
@@ -87,45 +85,45 @@ class Posterior(Pytree, ABC):
         """Warn of any fault that has not been reported yet."""
 
     @property
-    @quietly()
+    @quietly
     def converged(self) -> Array:
         """Whether the method's own checks have passed. Under a trace, nothing else reports them."""
         converged = self._give(self._known._converged(), bool)
         return bool(converged) if isinstance(converged, np.bool_) else converged
 
     @property
-    @quietly()
+    @quietly
     def log_evidence(self) -> Array:
         """``log p(data)``, with each univariate prior scaled to mass one in the allowed range."""
         host = self._host
         return self._give(host._log_evidence() + summaries.log_prior_factor(host._model))
 
-    @quietly()
+    @quietly
     def mean(self) -> Params:
         """The posterior mean, which is the Bayes estimate under squared loss."""
         host = self._host
         return self._natural({name: host._moments(name)[0] for name in host._model.free})
 
-    @quietly()
+    @quietly
     def std(self) -> Params:
         """The posterior standard deviation."""
         host, model = self._host, self._host._model
         widths = {name: host._moments(name)[1] ** 0.5 for name in model.free}
         return {name: self._give(widths[name] * model.frame(name).factor) for name in widths}
 
-    @quietly()
+    @quietly
     def median(self) -> Params:
         """Each element's median, which is the Bayes estimate under absolute loss."""
         host = self._host
         halves = {name: np.full((1, *shape), 0.5) for name, shape in host._model.free.items()}
         return {name: self._give(host._quantiles(name)(q)[0]) for name, q in halves.items()}
 
-    @quietly()
+    @quietly
     def mode(self) -> Params:
         """Where the joint density of the parameters, as they are named, is highest."""
         return self._natural(self._host._mode())
 
-    @quietly()
+    @quietly
     def interval(
         self, level: float = 0.95, method: str = "equal-tailed"
     ) -> dict[str, tuple[Array, Array]]:
@@ -142,14 +140,14 @@ class Posterior(Pytree, ABC):
         }
         return {name: (self._give(low), self._give(high)) for name, (low, high) in ends.items()}
 
-    @quietly()
+    @quietly
     def marginal(self, name: str, index: int | Index = ()) -> ProperDensity:
         """The density of one parameter, or of the element of an array at ``index``."""
         host, index = self._host, index if isinstance(index, tuple) else (index,)
         shape = host._model.free[check_choice(name, "name", host._model.free)]
         return self._give_density(host._marginal(name, self._check_index(name, shape, index)))
 
-    @quietly()
+    @quietly
     def predictive(self) -> Density:
         """The density of a next observation, before any truncation.
 
@@ -157,14 +155,14 @@ class Posterior(Pytree, ABC):
         """
         return self._give_density(self._host._predictive())
 
-    @quietly()
+    @quietly
     def sample(self, n: int, seed: Any = None) -> Params:
         """``n`` draws of the parameters together, along a new first axis."""
         size, random = check_size(n, "n"), read_seed(seed)
         host = fresh(self._host) if is_traced(seed) else self._host
         return self._natural(host._sample(size, random))
 
-    @quietly()
+    @quietly
     def estimate(self, loss: Callable[[Params, Params], Array]) -> Params:
         """The estimate of least posterior risk, for a JAX function ``loss(true_params, estimate)``.
 
@@ -196,7 +194,7 @@ class Posterior(Pytree, ABC):
             )
         return {name: self._give(best[name]) for name in model.free}
 
-    @quietly()
+    @quietly
     def update(
         self,
         data: Any,

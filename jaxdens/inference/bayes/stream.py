@@ -11,7 +11,8 @@ from jaxdens.boundary.observations import split_arrays
 from jaxdens.boundary.samples import column_names
 from jaxdens.engine.arrays import Array, is_traced, namespace, repeat_last
 from jaxdens.inference import reading
-from jaxdens.inference.model import Model, Rows
+from jaxdens.inference.chunks import Rows
+from jaxdens.inference.model import Model
 from jaxdens.inference.running import stage
 
 Batch = dict[str, tuple[Any, Array]]  # For each group, standardised rows and their masses.

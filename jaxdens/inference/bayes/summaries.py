@@ -10,6 +10,7 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.densities import mixtures, moments
 from jaxdens.densities.family import Family
+from jaxdens.densities.kde.estimate import KDE
 from jaxdens.densities.univariate import Univariate
 from jaxdens.engine.arrays import (
     Array,
@@ -192,4 +193,7 @@ def log_prior_factor(model: Model) -> Array:
         if isinstance(prior, Univariate) and isinstance(space, Interval) and space.bounded:
             prior, bounds = prior._beside(Interval(*jax.tree.map(frame.restore, space)))
             total -= prior._log_between(*bounds).sum()
+        elif isinstance(prior, KDE) and isinstance(space, Interval) and space.bounded:
+            mass = prior.integrate(*jax.tree.map(frame.restore, space))
+            total -= namespace(mass).log(mass).sum()
     return total

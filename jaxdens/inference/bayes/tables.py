@@ -16,7 +16,8 @@ from jaxdens.engine.likelihood import sum_over_rows
 from jaxdens.engine.tiling import Used
 from jaxdens.inference.bayes.lattice import Lattice
 from jaxdens.inference.bayes.stream import Batch, count
-from jaxdens.inference.model import Model, Params, Rows
+from jaxdens.inference.chunks import Rows
+from jaxdens.inference.model import Model, Params
 from jaxdens.inference.running import run, stage
 
 

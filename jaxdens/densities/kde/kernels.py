@@ -21,8 +21,12 @@ def log_mass(profile: Profile, dim: int) -> float:
     """The log of the shape's integral over ``dim`` dimensions."""
     if profile.product:
         return dim * log_mass(profile.radial, 1)
-    log_sphere = math.log(2) + dim / 2 * math.log(math.pi) - math.lgamma(dim / 2)
-    return log_sphere + _log_moment(profile, dim)
+    return log_sphere(dim) + _log_moment(profile, dim)
+
+
+def log_sphere(dim: int) -> float:
+    """The log area of the unit sphere in ``dim`` dimensions."""
+    return math.log(2) + dim / 2 * math.log(math.pi) - math.lgamma(dim / 2)
 
 
 @cache
@@ -49,7 +53,7 @@ def draw(profile: Profile, n: int, dim: int, random: Random) -> Array:
         terms = np.flatnonzero(profile.coefficients)
         k = terms[0]
         if len(terms) > 1:
-            k += choose(_beta_weights(profile, dim)[terms], random.random((n,)))
+            k += choose(beta_weights(profile, dim)[terms], random.random((n,)))
         share = gamma / (gamma + random.standard_gamma(k + 1.0, (n,)))
         radius = profile.reach**0.5 * share ** (1 / power)
     else:
@@ -57,7 +61,7 @@ def draw(profile: Profile, n: int, dim: int, random: Random) -> Array:
     return normals * (radius / xp.sqrt(xp.where(squared > 0, squared, 1)))[:, None]
 
 
-def _beta_weights(profile: Profile, order: int) -> Array:
+def beta_weights(profile: Profile, order: int) -> Array:
     """``coefficients[k] B(order / p, k + 1)`` for each k."""
     k = np.arange(len(profile.coefficients))
     return profile.coefficients * np.cumprod(np.maximum(k, 1) / (order / profile.power + k))
@@ -67,6 +71,6 @@ def _log_moment(profile: Profile, order: int) -> float:
     """The log of the integral of ``r^(order - 1) shape(r)`` over all radii."""
     power = profile.power
     if profile.compact:
-        total = _beta_weights(profile, order).sum() / power
+        total = beta_weights(profile, order).sum() / power
         return order / 2 * math.log(profile.reach) + math.log(total)
     return (order / power - 1) * math.log(power) + math.lgamma(order / power)

@@ -1,13 +1,14 @@
-"""Bandwidths, given or chosen by a rule, as roots (see `jaxdens.engine.roots`)."""
+"""Bandwidths that are given, or that follow from the data's scale alone."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxdens.boundary import streams
 from jaxdens.boundary.arrays import as_floats
-from jaxdens.boundary.checks import check_choice, check_covariance, require
+from jaxdens.boundary.checks import check_covariance, require
 from jaxdens.boundary.samples import TRANSPOSE_HINT, Layout, Sample
-from jaxdens.densities.moments import quantiles, spread
+from jaxdens.densities.moments import deviations, quantiles, spread, spread_of
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, middle, namespace
 from jaxdens.engine.batching import if_any
 
@@ -57,16 +58,14 @@ def read_bandwidth(bandwidth: Any, layout: Layout) -> Array:
     return root.reshape(()) if dim == 1 else root
 
 
-def apply_rule(rule: str, sample: Sample) -> Array:
-    """The root of the covariance that a rule gives the kernel."""
-    scale, factor = RULES[check_choice(rule, "bandwidth", RULES)]
-    root = scale(sample) * factor(sample.size, sample.layout.dim)
-    return root.reshape(()) if sample.layout.dim == 1 else root
-
-
 def covariance_root(sample: Sample) -> Array:
     """The Cholesky factor of the unbiased weighted covariance."""
-    widths, factor = _factorise(_columns(sample), sample.shares, sample)
+    summary = (
+        _summary_of_file(sample.points)
+        if sample.streamed
+        else _summary(_columns(sample), sample.shares)
+    )
+    widths, factor = _factorise(*summary, sample)
     return factor * widths[:, None] * _unbiased(sample)
 
 
@@ -85,7 +84,7 @@ def robust_root(sample: Sample) -> Array:
     distance = (abs(columns - centre[:, None]) / scales[:, None]).max(axis=0)
     near = 2 * xp.exp(matmul(sample.shares, xp.log1p(distance)))
     shares = sample.shares * (near / xp.maximum(distance, near)) ** 4
-    widths, factor = _factorise(columns, shares / shares.sum(), sample)
+    widths, factor = _factorise(*_summary(columns, shares / shares.sum()), sample)
     # Scaling the axes unequally would tilt a narrow kernel off the ridge that it should follow, so
     # the stronger the correlations, the more the axes share one correction.
     corrections, freedom = xp.log(scales / widths), xp.diagonal(factor).prod()
@@ -93,11 +92,37 @@ def robust_root(sample: Sample) -> Array:
     return factor * (widths * xp.exp(corrections))[:, None]
 
 
+def robust_scales(sample: Sample) -> tuple[Array, Array]:
+    """The medians, and the scales of `robust_root` before any correlation."""
+    centre, scales = _robust_scales(_columns(sample), sample)
+    shifted = not is_traced(sample.points) and is_traced(sample.shares)
+    return middle(sample.points) if shifted else centre, scales
+
+
 RULES = {
     "auto": (robust_root, scott_factor),
     "scott": (covariance_root, scott_factor),
     "silverman": (covariance_root, silverman_factor),
 }
+
+
+def _summary(columns: Array, shares: Array) -> tuple[Array, Array, Array]:
+    """The means and the `spread`."""
+    means, offsets = deviations(columns, shares)
+    return means, *spread_of(offsets, shares)
+
+
+def _summary_of_file(points: Array) -> tuple[Array, Array, Array]:
+    """The same, from that of each chunk."""
+    size = streams.chunk_rows(points)
+    chunks = [points[start : start + size] for start in range(0, len(points), size)]
+    parts = (_summary(np.array(c.T, float, order="C"), np.full(len(c), 1 / len(c))) for c in chunks)
+    means, units, matrices = map(np.array, zip(*parts, strict=True))
+    shares = np.array(list(map(len, chunks))) / len(points)
+    mean, own, between = _summary(means.T, shares)
+    unit = np.vstack([units * (matrices.diagonal(0, 1, 2) > 0), own]).max(axis=0)
+    scales, matrices = np.vstack([units, own]) / unit, np.r_[matrices, between[None]]
+    return mean, unit, np.einsum("k,ki,kij,kj->ij", np.r_[shares, 1], scales, matrices, scales)
 
 
 def _columns(sample: Sample) -> Array:
@@ -119,12 +144,12 @@ def _unbiased(sample: Sample) -> Array:
 def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
     """Each column's median, and the smaller of two estimates of its standard deviation."""
     xp = namespace(columns, sample.shares)
-    deviations = _deviations(*spread(columns, sample.shares), sample) * _unbiased(sample)
+    usual = _deviations(*spread(columns, sample.shares), sample) * _unbiased(sample)
     weighting = () if sample.uniform else (sample.shares, sample.size)
     low, median, high = quantiles(columns, (0.25, 0.5, 0.75), *weighting)
     rounding = 16 * np.finfo(sample.points.dtype).eps * abs(median)
     # Near zero, ties are blurred by the rounding of the larger numbers whose difference they were.
-    rounding += 16 * np.finfo(np.float64).eps * xp.minimum(deviations, 1)
+    rounding += 16 * np.finfo(np.float64).eps * xp.minimum(usual, 1)
     widths, tied = high - low, high - low <= rounding
 
     def from_the_rest() -> Array:
@@ -139,7 +164,7 @@ def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
     widths = if_any(tied, from_the_rest, widths)
     # Quartiles say nothing about fewer than four observations, as when one holds half the weight.
     return median, xp.where(
-        (widths > 0) & (sample.size > 3.9), xp.minimum(deviations, widths / _NORMAL_IQR), deviations
+        (widths > 0) & (sample.size > 3.9), xp.minimum(usual, widths / _NORMAL_IQR), usual
     )
 
 
@@ -152,15 +177,14 @@ def _deviations(units: Array, matrix: Array, sample: Sample) -> Array:
     return xp.where(widths > 0, widths, xp.nan)
 
 
-def _factorise(columns: Array, shares: Array, sample: Sample) -> tuple[Array, Array]:
+def _factorise(means: Array, units: Array, matrix: Array, sample: Sample) -> tuple[Array, Array]:
     """Standard deviations and the correlation's Cholesky factor, if regular beyond rounding."""
-    units, matrix = spread(columns, shares)
     xp, dim, widths = namespace(matrix), len(matrix), _deviations(units, matrix, sample)
     if dim == 1:
         return widths, np.ones((1, 1), widths.dtype)
     correlation = matrix * (units / widths) * (units / widths)[:, None]
     # Rounding the data thickens a flat subspace, the more so the further it lies from zero.
-    noise = np.finfo(sample.points.dtype).eps * (abs(matmul(columns, shares)) / widths + 1)
+    noise = np.finfo(sample.points.dtype).eps * (abs(means) / widths + 1)
     floor = xp.minimum((noise * noise).sum(), 1e-4) + 16 * dim * np.finfo(matrix.dtype).eps
     regular = xp.linalg.eigvalsh(constant(correlation))[0] > floor
     if xp is np and not regular:

@@ -1,0 +1,1 @@
+"""Kernel density estimation, from its parts: kernels, a domain, masses and sections."""
