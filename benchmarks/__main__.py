@@ -19,12 +19,14 @@ from benchmarks import (
     neighbours,
     posteriors,
     samplers,
+    selectors,
 )
 from benchmarks.harness import describe_device, in_new_process, run
 
 CASES = [
     *exact_kde.CASES,
     *linear_kde.CASES,
+    *selectors.CASES,
     *neighbours.CASES,
     *cells.CASES,
     *fits.CASES,

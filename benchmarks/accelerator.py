@@ -13,14 +13,14 @@ from benchmarks.harness import Case, Contender
 _BATCH = 4096  # Queries at a time, for the peer that may store every pair.
 
 
-def _bandwidth(data):
+def bandwidth(data):
     n, dim = data.shape
     return n ** (-1 / (dim + 4))
 
 
 def _log_scale(data):
     n, dim = data.shape
-    return float(np.log(n) + dim * np.log(_bandwidth(data) * (2 * np.pi) ** 0.5))
+    return float(np.log(n) + dim * np.log(bandwidth(data) * (2 * np.pi) ** 0.5))
 
 
 def standard(n, dim, dtype):
@@ -30,17 +30,17 @@ def standard(n, dim, dtype):
 def _ours(data, x):
     import jaxdens as jd
 
-    return jd.KDE(data, _bandwidth(data)).logpdf(x)
+    return jd.KDE(data, bandwidth(data)).logpdf(x)
 
 
 def ours_numpy(data, x):
-    return exact_kde.ours(data, x, "logpdf", _bandwidth(data))
+    return exact_kde.ours(data, x, "logpdf", bandwidth(data))
 
 
-def _torch(data, x, sums, gradient=None):
+def with_torch(data, x, sums, gradient=None):
     import torch
 
-    scale, offset = 0.5**0.5 / _bandwidth(data), _log_scale(data)
+    scale, offset = 0.5**0.5 / bandwidth(data), _log_scale(data)
     arrays = [torch.tensor(a, device="cuda") for a in (data, x)]
     if gradient is not None:
         arrays[gradient].requires_grad_()
@@ -55,7 +55,7 @@ def _torch(data, x, sums, gradient=None):
     return call
 
 
-def _compiled():
+def torch_compiled():
     import torch
 
     @torch.compile
@@ -78,13 +78,15 @@ def _keops():
 
 def _case(n, dim, dtype="float32", gradient=None):
     jitted = partial(exact_kde.jitted, gradient=gradient)
-    torch = partial(_torch, gradient=gradient)
+    torch = partial(with_torch, gradient=gradient)
     contenders = [
         Contender("jaxdens, jit", partial(jitted, function=_ours), ("jaxdens",)),
         Contender("PyKeOps", partial(torch, sums=_keops), ("torch", "pykeops.torch")),
     ]
     if gradient is None:
-        contenders.append(Contender("torch.compile", partial(torch, sums=_compiled), ("torch",)))
+        contenders.append(
+            Contender("torch.compile", partial(torch, sums=torch_compiled), ("torch",))
+        )
         contenders.append(Contender("jaxdens, NumPy", ours_numpy, ("jaxdens",)))
     name = f"accelerator, {'logpdf' if gradient is None else 'gradient'}, {dtype}, d={dim}, {n}x{n}"
     tolerance = 1e-10 if dtype == "float64" else 1e-3
