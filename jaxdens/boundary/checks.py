@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxdens.boundary.arrays import as_floats
-from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.arrays import Array, is_traced, namespace, widen
 
 MOST_NODES = 2**28
 
@@ -81,8 +81,7 @@ def read_bounds(
             [usual if end is None else end for end, usual in zip(*both, strict=True)]
             for both in zip(pairs, default(), strict=True)
         ]
-    box = as_floats([list(pair) for pair in pairs], name)
-    box = box if is_traced(box) else box.astype(np.float64)
+    box = widen(as_floats([list(pair) for pair in pairs], name))
     good = (abs(box) < np.inf) & (box[:, :1] < box[:, 1:])
     return require(box, good, name, "finite and increasing", "pass (low, high) for each axis")
 

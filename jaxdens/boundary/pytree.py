@@ -1,9 +1,13 @@
 """The base class that makes objects immutable pytrees."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+
+from jaxdens.boundary.arrays import to_jax
+from jaxdens.engine.arrays import is_traced
 
 
 class Pytree:
@@ -21,6 +25,19 @@ class Pytree:
 
     def _set(self, **attributes: Any) -> None:
         vars(self).update(attributes)
+
+    def _set_leaves(self, *leaves: Any, like: Any) -> None:
+        """All of them in order: as JAX arrays, if ``like`` is one."""
+        leaves = to_jax(leaves) if isinstance(like, jax.Array) else leaves
+        vars(self).update(zip(self._leaves, leaves, strict=True))
+
+    def _keep(self, name: str, compute: Callable[[], Any]) -> Any:
+        """A result, computed once. A traced one is not kept: it belongs to the trace that asked."""
+        kept = vars(self).setdefault("_results", {})
+        value = kept[name] if name in kept else compute()
+        if name not in kept and not is_traced(*jax.tree.leaves(value)):
+            kept[name] = value
+        return value
 
     def _with(self, changes: dict[str, Any]) -> Self:
         """A copy with these attributes changed, and unchecked."""

@@ -132,7 +132,7 @@ class Tiles:
             most = log_weights + log_bound(profile, boxes.gaps(near), self._widest[tiles])
             return np.maximum(known, most.max(axis=1) - math.log(_SIZE) - 6)
         # The best tile may owe its weight to the one source that a query leaves out.
-        least = log_weights + log_bound(profile, boxes.spans(near), self._narrowest[tiles])
+        least = log_weights + log_bound(profile, boxes.spans(near), self._narrowest[tiles], True)
         return np.maximum(known, np.partition(least, -2)[:, -2])
 
     def _needed(self, boxes: Boxes, tiles: Array, floors: Array) -> Array:

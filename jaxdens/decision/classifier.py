@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import fresh, is_jax, on_host, to_caller
 from jaxdens.boundary.chunks import map_chunks
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.samples import Layout
 from jaxdens.decision import reading, rules
 from jaxdens.decision.labels import Labels
 from jaxdens.decision.normals import Normals, Scorer, structure_of
@@ -199,10 +199,9 @@ class BayesClassifier(Pytree):
             raise TypeError(f"{purpose} needs normal classes, not those of {self!r}")
         return Normals.of(self.densities, self._structure)
 
-    def _new_scorer(self) -> Scorer:
-        return Scorer.of(self._normals(""), str(self._structure))
-
-    _scorer = cached_property(_new_scorer)
+    @property
+    def _scorer(self) -> Scorer:
+        return self._keep("scorer", lambda: Scorer.of(self._normals(""), str(self._structure)))
 
     @entry
     def _choices(self, x: ArrayLike) -> Array:
@@ -240,7 +239,7 @@ class BayesClassifier(Pytree):
             if exact or host._structure is None or not len(points):
                 results = finish(host, host._log_densities(points))
             elif hidden or is_traced(points):
-                logs = fresh(host._new_scorer() if hidden else host._scorer)(points)
+                logs = fresh(host._scorer)(points)
                 far = jnp.isinf(points).any(axis=1) & ~jnp.isnan(points).any(axis=1)
                 results = finish(host, jnp.where(far, -np.inf, logs))
             else:

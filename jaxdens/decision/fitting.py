@@ -14,7 +14,6 @@ from jaxdens.boundary.samples import Sample
 from jaxdens.decision.classifier import BayesClassifier
 from jaxdens.decision.gaussian import fit_gaussians
 from jaxdens.decision.labels import Labelled, read_labelled
-from jaxdens.densities.domain import by_axis
 from jaxdens.densities.histogram import Histogram
 from jaxdens.densities.kde.estimate import KDE
 from jaxdens.densities.knn import KNNDensity
@@ -109,9 +108,7 @@ class Recipe(NamedTuple):
         given = {name: value for name, value in given.items() if value is not None}
         # A class's rows have no column names, by which these may be given.
         folds = {"bounds", "period"} & self.options.keys() if build is KDE else ()
-        options = self.options | {
-            name: by_axis(self.options[name], sample.layout) for name in folds
-        }
+        options = self.options | {name: sample.layout.by_axis(self.options[name]) for name in folds}
         return build(sample.layout.write(sample.points), **given, **options)
 
 

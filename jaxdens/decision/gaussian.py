@@ -9,7 +9,7 @@ from jaxdens.boundary.checks import check_choice, check_size, require
 from jaxdens.decision.labels import Labelled
 from jaxdens.densities import MultivariateNormal, Normal, moments
 from jaxdens.densities.bandwidth.rules import SingularDataError
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, power_of_two
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, power_of_two, widen
 
 _FLOOR = 1e-9  # The share of its total variance that is given to a perfectly separating feature.
 
@@ -62,9 +62,7 @@ def fit_gaussians(
     pull = require(pull, (pull >= 0) & (pull <= 1), "shrinkage", "from 0 to 1", "pass a share")
     sample, dense, ddof = data.sample, covariance in ("full", "shared"), check_size(ddof, "ddof")
     xp, masses = namespace(sample.points, sample.shares, pull), sample.shares * sample.size
-    points = (
-        sample.points if is_traced(sample.points) else sample.points.astype(np.float64, copy=False)
-    )
+    points = widen(sample.points)
     members = data.members()
     parts = [(points[rows].T, masses[rows]) for rows in members]
     sizes = xp.stack([mass.sum() for _, mass in parts])

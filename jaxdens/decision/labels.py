@@ -60,8 +60,7 @@ def read_labelled(x: Any, y: Any, weights: Any = None, counts: Any = None) -> La
     if len(labels) != len(x):
         raise ValueError(f"y has {len(labels)} labels, but X has {len(x)} rows")
     check_index(y, "y", x)
-    masks = [np.ma.getmaskarray(a) for a in (x, weights, counts) if np.ma.isMaskedArray(a)]
-    rows = np.flatnonzero(~np.column_stack(masks).any(axis=1)) if masks else np.arange(len(labels))
+    rows = np.arange(len(labels)) if sample.kept is None else np.flatnonzero(sample.kept)
     kept = ~np.ma.getmaskarray(y).ravel()[rows] if np.ma.isMaskedArray(y) else np.True_
     kept = kept if sample.uniform or is_traced(sample.shares) else kept & (sample.shares > 0)
     if not kept.all():

@@ -9,6 +9,7 @@ from jaxdens.decision.fitting import Recipe, naming
 from jaxdens.decision.gaussian import Gaussians, fit_gaussians
 from jaxdens.decision.labels import Labelled
 from jaxdens.densities.foreign import adopt
+from jaxdens.densities.multivariate import invert_root
 from jaxdens.engine.arrays import Array
 
 
@@ -47,7 +48,7 @@ def _downdate(fit: Gaussians, data: Labelled) -> Array:
         zip(matrices, fit.scatters, fit.divisors, strict=True)
     ):
         if matrix.ndim == 2:  # In these coordinates the scatter and the addition are both diagonal.
-            inverse = np.linalg.inv(np.linalg.cholesky(matrix))
+            inverse = invert_root(np.linalg.cholesky(matrix))
             scatter, turns = np.linalg.eigh(inverse @ scatter @ inverse.T)
             turn = inverse.T @ turns / fit.units[:, None]
             log_det = -2 * np.log(inverse.diagonal()).sum()

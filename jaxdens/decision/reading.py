@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxdens.boundary.arrays import as_floats, keep
 from jaxdens.boundary.checks import require
-from jaxdens.boundary.samples import Layout
+from jaxdens.boundary.layout import Layout
 from jaxdens.decision.labels import Labels
 from jaxdens.densities.base import Density
 from jaxdens.densities.family import Family
 from jaxdens.densities.foreign import adopt
-from jaxdens.engine.arrays import Array, is_traced
+from jaxdens.engine.arrays import Array, widen
 
 
 def read_densities(densities: Any, classes: Any) -> tuple[tuple[Density, ...], Labels, Layout]:
@@ -61,7 +61,7 @@ def read_priors(priors: Any, labels: Labels) -> Array:
     shares = require(shares, shares >= 0, "priors", "zero or more", "pass probabilities")
     total = shares.sum()
     total = require(total, abs(total - 1) < 1e-5, "the sum of priors", "one", "divide by it")
-    return keep((shares if is_traced(shares) else shares.astype(np.float64)) / total, like=priors)
+    return keep(widen(shares) / total, like=priors)
 
 
 def read_loss(loss: Any, labels: Labels) -> Array:

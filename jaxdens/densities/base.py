@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from jaxdens.boundary import streams
 from jaxdens.boundary.arrays import fresh, is_jax, on_host, to_caller
 from jaxdens.boundary.checks import check_size
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
-from jaxdens.boundary.samples import Layout
 from jaxdens.engine import sharding
 from jaxdens.engine.arrays import Array, is_traced, namespace
 from jaxdens.engine.entry import entry

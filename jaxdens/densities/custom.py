@@ -9,7 +9,7 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import describe, fresh
 from jaxdens.boundary.functions import Staged
-from jaxdens.boundary.samples import Layout
+from jaxdens.boundary.layout import Layout
 from jaxdens.densities.base import Density
 from jaxdens.engine.arrays import Array, is_traced
 from jaxdens.engine.methods import Queries

@@ -7,7 +7,7 @@ import numpy as np
 from jaxdens.boundary.arrays import as_floats, subtract
 from jaxdens.boundary.checks import bound_pairs, require
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.samples import Layout, Sample, extent
+from jaxdens.boundary.samples import Sample, extent
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
 
 # What an axis has, as bits.
@@ -125,8 +125,8 @@ def read_domain(bounds: Any, period: Any, sample: Sample) -> Domain | None:
     if bounds is None and period is None:
         return None
     layout, dtype = sample.layout, sample.points.dtype
-    pairs = bound_pairs(by_axis(bounds, layout), layout.dim)
-    periods = by_axis(period, layout)
+    pairs = bound_pairs(layout.by_axis(bounds), layout.dim)
+    periods = layout.by_axis(period)
     periods = (
         periods if isinstance(periods, list | tuple) or np.ndim(periods) else [periods] * layout.dim
     )
@@ -161,23 +161,6 @@ def check_inside(sample: Sample, domain: Domain) -> Array:
             f"({ends}); widen the bounds, or drop such rows"
         )
     return 1
-
-
-def by_axis(value: Any, layout: Layout) -> Any:
-    """An entry for each axis, if ``value`` has entries by some axes' numbers or column names."""
-    if isinstance(value, tuple | list) and value and all(_is_named(end, layout) for end in value):
-        return list(zip(*(by_axis(end, layout) for end in value), strict=True))  # Lows and highs.
-    if isinstance(value, dict) or _is_named(value, layout):
-        entries = {key: value[key] for key in value.keys()}  # noqa: SIM118
-        given = dict(zip(layout.axes(entries).tolist(), entries.values(), strict=True))
-        value = [given.get(axis) for axis in range(layout.dim)]
-        return [entry.tolist() if hasattr(entry, "loc") else entry for entry in value]
-    return value.to_numpy().tolist() if hasattr(value, "loc") else value
-
-
-def _is_named(value: Any, layout: Layout) -> bool:
-    """Whether it is a pandas object that is labelled by the data's columns."""
-    return hasattr(value, "loc") and set(value.keys()) <= set(layout.columns or ())
 
 
 def _read_axis(pair: Any, period: Any, dtype: Any) -> tuple[int, tuple[Array, ...]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxdens.boundary.arrays import on_host
-from jaxdens.boundary.samples import Layout
+from jaxdens.boundary.layout import Layout
 from jaxdens.densities.base import Density
 from jaxdens.engine.arrays import Array
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
+from jaxdens.boundary.arrays import fresh, result_type, subtract
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.samples import Sample, choose_origin, read_sample
 from jaxdens.densities import moments
@@ -18,9 +18,9 @@ from jaxdens.densities.balls import BallFinder, Balls, Points, traced_balls
 from jaxdens.densities.bandwidth.rules import SingularDataError, covariance_root
 from jaxdens.densities.base import Density
 from jaxdens.engine import roots
-from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, constant, is_traced, matmul, namespace, widen
 from jaxdens.engine.entry import entry
-from jaxdens.engine.neighbours import POWERS, typical_size
+from jaxdens.engine.neighbours import POWERS, log_ball, typical_size
 from jaxdens.engine.special import special
 
 _POWERS = POWERS | {"mahalanobis": 2}
@@ -86,7 +86,7 @@ class KNNDensity(Density):
             k=_read_k(k, count),
             metric=check_choice(metric, "metric", _POWERS),
         )
-        points = points if is_traced(points) else points.astype(np.float64, copy=False)
+        points = widen(points)
         root = _covariance_root(sample) if metric == "mahalanobis" else typical_size(points)
         if is_traced(points, sample.shares):
             valid = jnp.isfinite(points).all() & (sample.size > 0) & (count >= self.k)
@@ -97,9 +97,8 @@ class KNNDensity(Density):
         self._set(_origin=origin, _root=root)
         shares = None if sample.weights is None else sample.shares
         types = result_type(dtype, sample.points), result_type(None, sample.points)
-        leaves = Points(self._place(points), repeats, shares), origin, root, count, *types
-        leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
-        self._set(**dict(zip(self._leaves, leaves, strict=True)))
+        placed = Points(self._place(points), repeats, shares)
+        self._set_leaves(placed, origin, root, count, *types, like=data)
 
     def kth_distance(self, x: ArrayLike) -> Array:
         """The distance from each point to its k-th neighbour, which ties may make zero."""
@@ -134,7 +133,7 @@ class KNNDensity(Density):
 
     @cached_property
     def _finder(self) -> BallFinder:
-        return BallFinder(jax.tree.map(_wide, self._points), _POWERS[self.metric])
+        return BallFinder(jax.tree.map(widen, self._points), _POWERS[self.metric])
 
     def _place(self, points: Array) -> Array:
         offsets = (
@@ -166,7 +165,7 @@ class KNNDensity(Density):
     def _balls(self, placed: Array, k: int, given: np.dtype[Any]) -> Balls:
         blur = self._blur(placed, given)
         if not is_traced(placed, *jax.tree.leaves(self)):
-            return self._finder(_wide(placed), k, blur)
+            return self._finder(widen(placed), k, blur)
         dtype = jnp.result_type(placed, self._points.rows)
         arrays = jax.tree.map(lambda a: jnp.asarray(a, dtype), fresh((self._points, placed, blur)))
         # The barrier keeps XLA from sorting known rows as it compiles, which is very slow.
@@ -177,9 +176,9 @@ class KNNDensity(Density):
         """The balls, and what to add to a distance: infinity or NaN for a point that is so."""
         xp, finite = namespace(points), namespace(points).isfinite(points)
         if xp is np and finite.all():
-            return self._balls(self._place(_wide(points)), self.k, points.dtype), 0
+            return self._balls(self._place(widen(points)), self.k, points.dtype), 0
         excess = xp.where(finite, 0, abs(constant(points))).sum(axis=1)
-        placed = self._place(xp.where(finite, _wide(points), 0))
+        placed = self._place(xp.where(finite, widen(points), 0))
         return self._balls(placed, self.k, points.dtype), excess
 
     def _kth_distance(self, points: Array) -> Array:
@@ -199,13 +198,9 @@ class KNNDensity(Density):
 
     def _log_density(self, share: Array, radius: Array) -> Array:
         xp, dim, power = namespace(share, radius), self.dim, _POWERS[self.metric]
-        log_ball = dim * math.log(2 * math.gamma(1 + 1 / power)) - math.lgamma(1 + dim / power)
+        log_volume = log_ball(dim, power) + roots.log_volume(self._root, dim)
         with np.errstate(divide="ignore"):
-            return (
-                xp.log(share)
-                - dim * xp.log(radius)
-                - (log_ball + roots.log_volume(self._root, dim))
-            )
+            return xp.log(share) - dim * xp.log(radius) - log_volume
 
     def _leave_out(self) -> tuple[Array, Array]:
         """Each row's log density, and the number of neighbours that it rests on."""
@@ -238,10 +233,6 @@ class KNNDensity(Density):
             return terms.mean()
         shares = counts / total if shares is None else shares
         return (shares * xp.where(shares > 0, terms, 0)).sum()
-
-
-def _wide(array: Array) -> Array:
-    return array if is_traced(array) else array.astype(np.float64, copy=False)
 
 
 def _longest(points: Array) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxdens.boundary.formulas import log_mean
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random
-from jaxdens.boundary.samples import Layout
 from jaxdens.densities import moments
 from jaxdens.densities.base import Density, ProperDensity
 from jaxdens.densities.multivariate import MultivariateNormal

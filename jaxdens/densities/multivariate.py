@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, describe, is_jax, keep, subtract, to_caller
 from jaxdens.boundary.checks import check_covariance, require
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.random import Random
-from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import ProperDensity
 from jaxdens.densities.bounded import Gamma
 from jaxdens.densities.family import Kind
 from jaxdens.densities.location_scale import Normal
-from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
+from jaxdens.engine.arrays import Array, is_traced, matmul, namespace, widen
 from jaxdens.engine.entry import entry
 from jaxdens.engine.normal_boxes import box_probability
 from jaxdens.engine.special import LOG_ROOT_TWO_PI
@@ -185,8 +185,7 @@ class MultivariateNormal(ProperDensity):
         return derived
 
     def _parameters(self) -> tuple[Array, Array]:
-        both = self.loc, self.covariance
-        return tuple(a if is_traced(a) else a.astype(np.float64) for a in both)
+        return widen(self.loc), widen(self.covariance)
 
     def _root(self) -> Array:
         return namespace(self.covariance).linalg.cholesky(self._parameters()[1])

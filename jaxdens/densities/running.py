@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import describe, fresh, is_jax, on_host, subtract, to_caller, to_jax
 from jaxdens.boundary.checks import check_size
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.samples import Layout, Sample, read_more, read_sample
+from jaxdens.boundary.samples import Sample, read_more, read_sample
 from jaxdens.densities import moments
 from jaxdens.densities.location_scale import Normal
 from jaxdens.densities.multivariate import MultivariateNormal
-from jaxdens.engine.arrays import Array, constant, is_traced, namespace
+from jaxdens.engine.arrays import Array, constant, namespace, widen
 from jaxdens.engine.entry import entry
 
 
@@ -51,9 +52,7 @@ class Moments(Pytree):
         origin = constant(xp.asarray(points)[sample.shares.argmax()])
         origin = origin if xp is not np else origin.astype(np.float64)
         count, offset, spread = _summarise(sample, origin)
-        leaves = count, origin, offset, spread
-        leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
-        self._set(**dict(zip(self._leaves, leaves, strict=True)))
+        self._set_leaves(count, origin, offset, spread, like=data)
         self._set(_layout=sample.layout, _dtype=points.dtype, ddof=check_size(ddof, "ddof"))
 
     @entry
@@ -108,7 +107,7 @@ class Moments(Pytree):
 def _summarise(sample: Sample, origin: Array) -> tuple[Array, Array, Array]:
     """The count, the mean less the origin, and the covariance with that count as divisor."""
     columns = subtract(sample.points, origin).T
-    columns = columns if is_traced(columns) else columns.astype(np.float64, copy=False)
+    columns = widen(columns)
     mean, offsets = moments.deviations(columns, sample.shares)
     units, matrix = moments.spread_of(offsets, sample.shares)
     count = namespace(matrix).asarray(sample.size, matrix.dtype).round()

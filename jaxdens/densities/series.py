@@ -1,7 +1,7 @@
 """The orthogonal-series density."""
 
 import math
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxdens.boundary import calls
-from jaxdens.boundary.arrays import fresh, result_type, subtract, to_jax
+from jaxdens.boundary.arrays import fresh, result_type, subtract
 from jaxdens.boundary.checks import check_choice, check_size
 from jaxdens.boundary.chunks import add_chunks, map_chunks
 from jaxdens.boundary.samples import Sample, read_sample
@@ -22,6 +22,7 @@ from jaxdens.engine.arrays import (
     is_traced,
     matmul,
     namespace,
+    widen,
 )
 from jaxdens.engine.bases import BASES, Basis
 from jaxdens.engine.entry import entry
@@ -82,8 +83,7 @@ class SeriesDensity(CellDensity):
         sample = read_sample(data, weights, counts)
         self._set(_layout=sample.layout, basis=check_choice(basis, "basis", BASES))
         shape, zero = _read_terms(terms, sample), result_type(dtype, sample.points)
-        if not is_traced(sample.points):
-            sample = sample._replace(points=sample.points.astype(np.float64, copy=False))
+        sample = sample._replace(points=widen(sample.points))
         origin, unit = choose_frame(sample, basis, bounds, shape)
         if isinstance(terms, str) and np.isinf(BASES[basis].high):
             unit = check_reach(sample, basis, shape, origin, unit)
@@ -100,9 +100,7 @@ class SeriesDensity(CellDensity):
             sums, (sample.points, sample.shares), _rows(shape, traced), traced
         )
         means = _truncate(means, constant(squares[0]), sample.size, basis) if automatic else means
-        leaves = means, origin, unit, zero
-        leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
-        self._set(**dict(zip(self._leaves, leaves, strict=True)))
+        self._set_leaves(means, origin, unit, zero, like=data)
 
     @property
     def coefficients(self) -> Array:
@@ -153,7 +151,7 @@ class SeriesDensity(CellDensity):
             first, *rest = self._functions(points, shape)
             return (matmul(matrix, first) * _products(rest, first[0])).sum(axis=0)
 
-        points = points if is_traced(points) else points.astype(np.float64, copy=False)
+        points = widen(points)
         return (
             map_chunks(evaluate, points, _rows(shape, traced), traced)
             if len(points)
@@ -173,12 +171,7 @@ class SeriesDensity(CellDensity):
 
     @property
     def _table(self) -> tuple[Cells, Array, Array]:
-        """A traced one is not kept, since it belongs to the trace that asked."""
-        return self._tabulate() if is_traced(*jax.tree.leaves(self)) else self._kept_table
-
-    @cached_property
-    def _kept_table(self) -> tuple[Cells, Array, Array]:
-        return self._tabulate()
+        return self._keep("table", self._tabulate)
 
     def _tabulate(self) -> tuple[Cells, Array, Array]:
         """The density on fine cells, the level, and the mass above that level."""

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, fresh, to_caller
 from jaxdens.boundary.checks import check_probabilities
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.random import Random, read_seed
-from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import ProperDensity
 from jaxdens.engine.arrays import Array, constant, is_traced, namespace
 from jaxdens.engine.entry import entry

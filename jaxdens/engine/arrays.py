@@ -40,6 +40,11 @@ def standard_promotion() -> Iterator[None]:
         yield
 
 
+def widen(array: Array) -> Array:
+    """Known values in float64, perhaps without a copy. A tracer keeps its type."""
+    return array if is_traced(array) else array.astype(np.float64, copy=False)
+
+
 def constant(array: Array) -> Array:
     """The same values with no derivative."""
     return array if namespace(array) is np else lax.stop_gradient(array)

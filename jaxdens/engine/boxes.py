@@ -94,13 +94,20 @@ class Boxes(NamedTuple):
         return np.maximum(ahead, self.high[..., None] - other.low[:, None])
 
 
-def log_bound(profile: Profile, distances: Array, factors: Array) -> Array:
-    """The log height of widened kernels at ``(d, ...)`` distances, or that of a whole support."""
-    squares = distances * distances
+def log_bound(profile: Profile, distances: Array, factors: Array, least: bool = False) -> Array:
+    """The greatest log height of widened kernels at ``(d, ...)`` distances, or else the ``least``.
+
+    Anywhere in a compact kernel's support, it is zero.
+    """
+    if profile.distance == "chebyshev" or (profile.product and profile.compact):
+        squared = distances.max(axis=0) ** 2
+    elif profile.distance == "manhattan" or profile.product:
+        squared = distances.sum(axis=0) ** 2
+    else:
+        squared = (distances * distances).sum(axis=0)
+    if least and profile.distance == "haversine":  # An arc is up to pi / 2 times its chord.
+        squared *= 2.5
     if profile.compact:
-        squared = squares.max(axis=0) if profile.product else squares.sum(axis=0)
         # The margin covers points that float32 would place on the edge.
         return np.where(squared <= profile.reach * 1.001 * factors**2, 0.0, -np.inf)
-    if profile.gaussian:
-        return squares.sum(axis=0) / (-2 * factors**2)
-    return (distances.sum(axis=0) if profile.product else np.sqrt(squares.sum(axis=0))) / -factors
+    return squared / (-2 * factors**2) if profile.power == 2 else np.sqrt(squared) / -factors

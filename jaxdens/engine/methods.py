@@ -100,6 +100,7 @@ class Method:
             numbers = jnp.arange(len(rows.points), dtype=np.int32)
         turned = metric.ndim == 2 and not self.whitened
         fused = plans.fuses(self.platform, points, len(rows.points)) and not turned
+        fused = fused and self.profile.distance == "euclidean"
         products = self.whitened and rows.half_norms is not None and not fused
         near, far = End(points, None, queries.skip), End(rows.points, None, numbers)
         if self.whitened:

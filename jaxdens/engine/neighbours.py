@@ -1,5 +1,6 @@
 """Exact nearest neighbours, from all pairs or from the tiles of points that lie nearest."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -71,6 +72,11 @@ def kth_distance(queries: Array, data: Array, k: int, *, metric: str = "euclidea
         rows = nearest(points / unit, data / unit, None, k, power, platform, last_only=True)[1]
         radii = unit * norm((points - data[rows[:, 0]]) / unit, power)
     return radii + jnp.where(finite, spoiled, abs(constant(queries))).sum(axis=1)
+
+
+def log_ball(dim: int, power: float) -> float:
+    """The log volume of the unit ball."""
+    return dim * math.log(2 * math.gamma(1 + 1 / power)) - math.lgamma(1 + dim / power)
 
 
 def typical_size(points: Array) -> Array:

@@ -98,10 +98,12 @@ def over_axes(
     shared = metric is not None and not per_axis and not profile.product
     multiply &= profile.product
     combine = jnp.multiply if multiply else jnp.add
+    combine = jnp.maximum if profile.distance == "chebyshev" else combine
+    size_of = jnp.abs if profile.distance == "manhattan" else jnp.square
 
     def over(x: Array, y: Array, scales: Array) -> Array:
         def axis(k: int) -> Array:
-            squared = jnp.square(x[k] - y[k])
+            squared = size_of(x[k] - y[k])
             if limit is not None:
                 squared = jnp.where(squared < limit, squared, limit)
             squared = squared if scales is None else squared * (scales[k] if per_axis else scales)
@@ -122,4 +124,10 @@ def over_axes(
         head = (len(x) - 1) % size + 1
         starts = jnp.arange(head, len(x), size)
         total, _ = lax.scan(lambda t, k: (combine(t, part(k, size)), None), part(0, head), starts)
+    if profile.distance == "manhattan":
+        total = total * total
+    elif profile.distance == "haversine":
+        # The chords to a point and to its antipode give every angle to full precision.
+        rest = over(x, -y, None) + np.finfo(total.dtype).tiny
+        total = (total + rest) * jnp.arctan(jnp.sqrt(total / rest)) ** 2
     return total if profile.product else shape(source.narrow(total * metric if shared else total))

@@ -17,12 +17,16 @@ class Profile:
     ``sum_k coefficients[k] (1 - (r / R)^p)^k`` for ``r <= R``, where ``R^2 = reach``. The
     coefficients are not negative, so no digits cancel near the edge and the kernel is a mixture of
     beta laws. ``product`` multiplies one such shape per axis.
+
+    Any ``distance`` but the Euclidean needs one ``h`` for all axes. The haversine is the arc between
+    points on a sphere about the origin.
     """
 
     power: int
     reach: float = math.inf
     coefficients: tuple[float, ...] = ()
     product: bool = False
+    distance: str = "euclidean"  # Or "manhattan", "chebyshev" or "haversine".
 
     @property
     def compact(self) -> bool:
@@ -30,7 +34,7 @@ class Profile:
 
     @property
     def gaussian(self) -> bool:
-        return self.power == 2 and not self.compact
+        return self.power == 2 and not self.compact and self.distance == "euclidean"
 
     @property
     def radial(self) -> "Profile":

@@ -1,7 +1,6 @@
 """The result of a point estimate."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -162,14 +161,7 @@ class Fit(Pytree):
         return to_caller(result, dtype or self._model.form.dtype, as_jax)
 
     def _standardised_covariance(self) -> Array:
-        """A traced one is not kept, since it belongs to the trace that asked."""
-        if is_traced(*jax.tree.leaves(self)):
-            return self._find_covariance()
-        return self._kept_covariance
-
-    @cached_property
-    def _kept_covariance(self) -> Array:
-        return self._find_covariance()
+        return self._keep("covariance", self._find_covariance)
 
     def _find_covariance(self) -> Array:
         # The multivariate normal's moments are its maximum, and the Hessian takes less memory.

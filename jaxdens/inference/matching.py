@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdens import densities as families
+from jaxdens.densities.base import ProperDensity
 from jaxdens.densities.moments import choose
-from jaxdens.engine.arrays import Array, matmul, namespace
+from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
 from jaxdens.engine.search import solve_increasing
 from jaxdens.engine.special import expm1_ratio, log_gamma_difference
-from jaxdens.inference.constraints import Interval
+from jaxdens.inference.constraints import Interval, Shape
 from jaxdens.inference.model import Model, Params
 
 _GUMBEL_WIDTH = 6**0.5 / math.pi  # The scale of Gumbel's law at unit variance.
@@ -164,6 +165,17 @@ def first_guesses(model: Model) -> list[Params]:
     points = x[choose(shares, (jnp.arange(256, dtype=x.dtype) + 0.5) / 256)]
     scores = model.density(guess | {"loc": points[::4, None]})._log_density(points).sum(axis=1)
     return [guess, guess | {"loc": points[::4][scores.argmax()]}]
+
+
+def draw_prior(prior: Any, n: int, shape: Shape, random: np.random.Generator) -> Array:
+    """``(n, *shape)`` values of one parameter. NaN where the prior has no sampler."""
+    if not isinstance(prior, ProperDensity):
+        return np.full((n, *shape), np.nan)
+    own = np.shape(prior.mean())
+    outer = shape[: len(shape) - len(own)]
+    draws = prior.sample(n * math.prod(outer), seed=random).reshape(n, *outer, *own)
+    draws = draws if is_traced(draws) else np.asarray(draws, np.float64)
+    return namespace(draws).broadcast_to(draws, (n, *shape))
 
 
 def widen_support(model: Model, params: Params, scale_is_held: Array) -> Params:

@@ -16,8 +16,8 @@ from jax import lax
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.functions import Staged
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.pytree import Pytree
-from jaxdens.boundary.samples import Layout
 from jaxdens.densities.base import Density
 from jaxdens.densities.custom import CustomDensity
 from jaxdens.densities.family import Family, Kind

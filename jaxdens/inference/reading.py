@@ -10,13 +10,13 @@ import numpy as np
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import as_floats, subtract
 from jaxdens.boundary.checks import require
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.observations import Observations, read_mask, read_observations
-from jaxdens.boundary.samples import Layout, column_names
 from jaxdens.densities.base import Density
 from jaxdens.densities.family import Family
 from jaxdens.densities.multivariate import MultivariateNormal
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.arrays import Array, is_traced, namespace, widen
 from jaxdens.inference.chunks import Rows
 from jaxdens.inference.constraints import Interval, Shape, keep_digits, read_interval
 from jaxdens.inference.model import Case, Form, Frame, Model
@@ -152,7 +152,7 @@ def _read_points(family: Any, data: Any, axis: int) -> Array:
             f"data for {family.__name__} must be one array, not a {type(data).__name__}"
         )
     points = as_floats(data, "data")
-    points = points if is_traced(points) else points.astype(np.float64, copy=False)
+    points = widen(points)
     leading, rest = points.shape[: axis + 1], points.shape[axis + 1 :]
     if family is MultivariateNormal and len(rest) < 2:
         return points.reshape(*leading, -1)
@@ -168,8 +168,7 @@ def _read_points(family: Any, data: Any, axis: int) -> Array:
 def layout_of(given: Any, data: Any, axis: int) -> Layout | None:
     if isinstance(data, tuple | dict) or data.ndim > axis + 2:
         return None
-    flat = data.ndim == axis + 1
-    return Layout(1 if flat else data.shape[-1], flat, None if axis else column_names(given))
+    return Layout.of(None if axis else given, data.shape[axis + 1 :])
 
 
 def _check_rows(

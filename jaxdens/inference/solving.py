@@ -94,11 +94,9 @@ def _among_cells(model: Model, guess: Params) -> list[Params]:
     """A further start: the best of many draws from each prior whose slope is no guide."""
     names = [n for n in model.free if isinstance(model.priors.get(n), CellDensity)]
     for name in names:
-        prior, shape = model.priors[name], model.free[name]
-        draws = prior.sample(1024, seed=0).reshape(1024, -1)  # type: ignore[attr-defined]
-        draws = model.frame(name).standardise(
-            draws.reshape(1024, *[1] * (len(shape) - 1), *[-1] * bool(shape))
-        )
+        random = np.random.default_rng(0)
+        draws = matching.draw_prior(model.priors[name], 1024, model.free[name], random)
+        draws = jnp.asarray(model.frame(name).standardise(draws), model.case.size.dtype)
 
         def height(value: Array, name: str = name, guess: Params = guess) -> Array:
             params = model.case.fixed | guess | {name: value}
@@ -107,7 +105,6 @@ def _among_cells(model: Model, guess: Params) -> list[Params]:
                 + model.priors[name].logpdf(model.frame(name).restore(value)).sum()
             )
 
-        draws = jnp.broadcast_to(draws, (1024, *shape)).astype(model.case.size.dtype)
         guess = guess | {name: draws[jnp.nanargmax(lax.map(height, draws))]}
     return [guess] if names else []
 

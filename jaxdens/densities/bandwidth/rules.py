@@ -7,7 +7,8 @@ import numpy as np
 from jaxdens.boundary import streams
 from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_covariance, require
-from jaxdens.boundary.samples import TRANSPOSE_HINT, Layout, Sample
+from jaxdens.boundary.layout import TRANSPOSE_HINT, Layout
+from jaxdens.boundary.samples import Sample
 from jaxdens.densities.moments import deviations, quantiles, spread, spread_of
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, middle, namespace
 from jaxdens.engine.batching import if_any

@@ -18,7 +18,7 @@ from jaxdens.densities.domain import PERIODIC, Domain
 from jaxdens.densities.kde import folding, integrals, kernels
 from jaxdens.densities.kde.terms import Bump, Height, Shared
 from jaxdens.engine import plans, roots
-from jaxdens.engine.arrays import Array, constant, is_traced, namespace
+from jaxdens.engine.arrays import Array, constant, is_traced, namespace, widen
 from jaxdens.engine.methods import Queries
 from jaxdens.engine.profiles import Profile
 from jaxdens.engine.search import solve_increasing
@@ -122,7 +122,7 @@ class Bumps(Pytree):
         if self.domain is None:
             return subtract(points, self.origin)
         domain, eps = fresh(self.domain), float(np.finfo(points.dtype).eps)
-        points = points if is_traced(points) else points.astype(np.float64, copy=False)
+        points = widen(points)
         with np.errstate(invalid="ignore"):
             local = subtract(points, self.origin)
             xp = namespace(local, domain.low)
@@ -202,11 +202,7 @@ class Bumps(Pytree):
         return self.box.folds > plans.FOLDED_AXES or copies > 9**plans.FOLDED_AXES
 
     def reach(self) -> folding.Reach:
-        return self._new_reach() if self.traced else self._reach
-
-    @cached_property
-    def _reach(self) -> folding.Reach:
-        return self._new_reach()
+        return self._keep("reach", self._new_reach)
 
     def _new_reach(self) -> folding.Reach:
         xp = namespace(self.points, self.shares, self.factors, self.lifts)

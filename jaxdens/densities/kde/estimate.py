@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxdens.boundary.arrays import as_floats, is_jax, to_caller, to_jax
 from jaxdens.boundary.checks import check_choice, check_shape, read_bounds, require
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.random import Random
-from jaxdens.boundary.samples import Layout, read_sample
+from jaxdens.boundary.samples import read_sample
 from jaxdens.densities.bandwidth.rules import Root
 from jaxdens.densities.base import ProperDensity
 from jaxdens.densities.domain import HIGH, LOW
@@ -97,9 +97,8 @@ class KDE(ProperDensity):
         sample = read_sample(data, weights, counts, light=True)
         profile = get_profile(check_choice(kernel, "kernel", PROFILES), bool(product))
         options = bandwidth, bounds, period, adaptive, rtol, dtype
-        leaves = building.build(data, sample, profile, *options), sample.counts, sample.size
-        leaves = to_jax(leaves) if isinstance(data, jax.Array) else leaves
-        self._set(**dict(zip(self._leaves, leaves, strict=True)))
+        bumps = building.build(data, sample, profile, *options)
+        self._set_leaves(bumps, sample.counts, sample.size, like=data)
         self._set(_layout=sample.layout, kernel=kernel, product=bool(product))
 
     @property
@@ -309,7 +308,9 @@ class KDE(ProperDensity):
         return self._evaluate(lambda host, x: function(host._bumps, x[:, 0]), x)
 
     def _derive(self, kept: Array, changes: dict[str, Any]) -> Self:
-        layout = self._layout.only(kept) if len(kept) > 1 else Layout(1, flat=True)
+        layout = self._layout.only(kept)
+        if len(kept) == 1:
+            layout = Layout(1, flat=True, name=layout.columns and layout.columns[0])
         changes = to_jax(changes) if is_jax(self) else changes
         return self._with(changes | {"_layout": layout})
 

@@ -1,8 +1,7 @@
 """Where a posterior's density of the unconstrained coordinates peaks, and how it curves there."""
 
-import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +9,12 @@ import numpy as np
 from jax import lax
 
 from jaxdens.boundary.warnings import warn
-from jaxdens.densities.base import ProperDensity
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace
 from jaxdens.engine.newton import Status
 from jaxdens.engine.optimiser import Search, follow, search
 from jaxdens.engine.special import LOG_ROOT_TWO_PI
 from jaxdens.inference import matching, reports, solving, uncertainty
 from jaxdens.inference.bayes import stream
-from jaxdens.inference.constraints import Shape
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.running import run
 
@@ -40,7 +37,7 @@ def find_peaks(model: Model, hint: Params | None = None) -> Peaks:
     random = np.random.default_rng(0)
     draws = {}
     for name, shape in model.free.items():
-        values = _draw(model.priors.get(name), tried, shape, random)
+        values = matching.draw_prior(model.priors.get(name), tried, shape, random)
         values = model.case.frames[name].standardise(values) if model.family else values
         first = (hint or model.case.init).get(name, values[0])
         draws[name] = namespace(values, first).concatenate([first[None], values[1:]])
@@ -53,17 +50,6 @@ def find_peaks(model: Model, hint: Params | None = None) -> Peaks:
             "were tried; check the data against the model's support and the prior's, or pass init"
         )
     return peaks
-
-
-def _draw(prior: Any, n: int, shape: Shape, random: np.random.Generator) -> Array:
-    """NaN where the prior has no sampler."""
-    if not isinstance(prior, ProperDensity):
-        return np.full((n, *shape), np.nan)
-    own = np.shape(prior.mean())
-    outer = shape[: len(shape) - len(own)]
-    draws = prior.sample(n * math.prod(outer), seed=random).reshape(n, *outer, *own)
-    draws = draws if is_traced(draws) else np.asarray(draws, np.float64)
-    return namespace(draws).broadcast_to(draws, (n, *shape))
 
 
 def _survey(model: Model, draws: Params, spread: Array, climbs: Array) -> Peaks:

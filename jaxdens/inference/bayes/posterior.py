@@ -15,7 +15,7 @@ from jaxdens.boundary.pytree import Pytree
 from jaxdens.boundary.random import Random, read_seed
 from jaxdens.densities import moments
 from jaxdens.densities.base import Density, ProperDensity
-from jaxdens.engine.arrays import Array, is_traced, namespace
+from jaxdens.engine.arrays import Array, is_traced, namespace, widen
 from jaxdens.engine.entry import Function, entry
 from jaxdens.inference import reports
 from jaxdens.inference.bayes import stream, summaries
@@ -247,24 +247,16 @@ class Posterior(Pytree, ABC):
         if not is_jax(self):
             return self
 
-        def widen(leaf: Array) -> Array:
+        def widened(leaf: Array) -> Array:
             leaf = on_host(leaf)
-            return leaf if is_traced(leaf) or leaf.dtype.kind != "f" else leaf.astype(np.float64)
+            return widen(leaf) if leaf.dtype.kind == "f" else leaf
 
-        return jax.tree.map(widen, self)
+        return jax.tree.map(widened, self)
 
     @property
     def _host(self) -> Self:
         self._known._report()
         return self._known
-
-    def _keep(self, name: str, compute: Callable[[], Any]) -> Any:
-        """A result, computed once. A traced one is not kept: it belongs to the trace that asked."""
-        kept = vars(self).setdefault("_kept", {})
-        value = kept[name] if name in kept else compute()
-        if name not in kept and not is_traced(*jax.tree.leaves(value)):
-            kept[name] = value
-        return value
 
     def _check_index(self, name: str, shape: Index, index: Index) -> Index:
         fits = len(index) == len(shape) and all(

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxdens.boundary import calls
+from jaxdens.boundary.extras import import_extra
 from jaxdens.boundary.functions import Staged
 from jaxdens.boundary.pytree import Pytree
 from jaxdens.engine.arrays import Array, matmul
@@ -169,12 +170,7 @@ class NoUTurn(Sampler):
     warmup: int
 
     def __init__(self, thin: int, warmup: int) -> None:
-        try:
-            import_module("blackjax")
-        except ImportError as error:
-            raise ImportError(
-                'sampler="nuts" needs BlackJAX; pip install "jaxdens[mcmc]"'
-            ) from error
+        import_extra("blackjax", "mcmc", 'sampler="nuts"')
         self._set(thin=thin, warmup=warmup)
 
     def start(self, model: Model, chains: Chains, root: Array, key: Array) -> Chains:

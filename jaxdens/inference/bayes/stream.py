@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxdens.boundary import calls
 from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.observations import split_arrays
-from jaxdens.boundary.samples import column_names
 from jaxdens.engine.arrays import Array, is_traced, namespace, repeat_last
 from jaxdens.inference import reading
 from jaxdens.inference.chunks import Rows
@@ -70,9 +70,7 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
     groups, size = reading.read_more(model, data, **options)
     batch = _unpadded(groups, size)
     if model.family and layout and not (layout.flat or layout.columns):
-        model = model.replace(
-            form=model.form._replace(layout=layout._replace(columns=column_names(data)))
-        )
+        model = model.replace(form=model.form._replace(layout=Layout.of(data, (layout.dim,))))
     if not (model.family or function):
         form = model.form._replace(layout=reading.layout_of(data, batch["exact"][0], 0))
         model = _without_rows(stage(model.replace(form=form).with_case(groups=groups)))
