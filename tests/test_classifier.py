@@ -320,7 +320,7 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             jd.BayesClassifier(densities, **options)
-    with pytest.raises(ValueError, match="two or more classes, but every label is 0"):
+    with pytest.raises(ValueError, match="two or more classes, but it has one class, 0"):
         jd.fit_classifier(IRIS[:50], SPECIES[:50])
     with pytest.raises(ValueError, match="149 labels, but X has 150"):
         jd.fit_classifier(IRIS, SPECIES[1:])

@@ -23,15 +23,16 @@ class Layout:
     @classmethod
     def of(cls, data: Any, point: tuple[int, ...]) -> Self:
         """For data whose rows have the shape ``point``."""
+        columns = tuple(data.columns) if hasattr(data, "columns") else None
         if point:
-            return cls(point[0], columns=column_names(data))
-        return cls(1, flat=True, name=data.name if hasattr(data, "loc") else None)
+            return cls(point[0], columns=columns)
+        return cls(1, flat=True, name=columns[0] if columns else getattr(data, "name", None))
 
     def align(self, value: Any, name: str) -> Any:
         """A pandas table or row in the order of the data's columns, if it has their names."""
         if self.columns is None or not hasattr(value, "loc") or self.dim == value.ndim == 1:
             return value
-        names = column_names(value) or tuple(value.index)
+        names = tuple(value.columns if value.ndim == 2 else value.index)
         if names != self.columns and set(names) >= set(self.columns):
             return value[list(self.columns)]
         pairs = zip(names, self.columns, strict=False)
@@ -112,7 +113,3 @@ class Layout:
     def _is_named(self, value: Any) -> bool:
         """Whether it is a pandas object that is labelled by the data's columns."""
         return hasattr(value, "loc") and set(value.keys()) <= set(self.columns or ())
-
-
-def column_names(table: Any) -> tuple[Hashable, ...] | None:
-    return tuple(table.columns) if hasattr(table, "columns") else None

@@ -74,7 +74,7 @@ def read_labelled(x: Any, y: Any, weights: Any = None, counts: Any = None) -> La
     classes, codes = _encode(labels)
     if len(classes) < 2:
         raise ValueError(
-            f"y must have two or more classes, but every label is {classes.tolist()[0]!r}"
+            f"y must have two or more classes, but it has one class, {classes.tolist()[0]!r}"
         )
     return Labelled(sample, codes.astype(np.min_scalar_type(len(classes))), Labels.of(classes))
 

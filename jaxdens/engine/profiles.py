@@ -18,8 +18,8 @@ class Profile:
     coefficients are not negative, so no digits cancel near the edge and the kernel is a mixture of
     beta laws. ``product`` multiplies one such shape per axis.
 
-    Any ``distance`` but the Euclidean needs one ``h`` for all axes. The haversine is the arc between
-    points on a sphere about the origin.
+    Any ``distance`` but the Euclidean needs one ``h`` for all axes. The haversine is the arc
+    between points on a sphere about the origin.
     """
 
     power: int

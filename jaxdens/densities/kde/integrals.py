@@ -129,7 +129,7 @@ def log_section(profile: Profile, lift: Array, dim: int, within: Array = None) -
 
 
 def _log_shell(profile: Profile, lift: Array, dim: int, inner: Array, outer: Array) -> Array:
-    shares, weights = (a.astype(lift.dtype) for a in _panel_rule(NODES + 2 * dim))
+    shares, weights = (a.astype(lift.dtype) for a in panel_rule(NODES + 2 * dim))
     lift = lift[..., None]
     radii, slopes = panel(profile, inner[..., None], outer[..., None], lift, dim, shares)
     logs = profile.log_shape(lift + radii**2) + log_positive(slopes * weights)
@@ -202,13 +202,13 @@ def log_turned_box(profile: Profile, lower: Array, upper: Array, root: Array) ->
 @cache
 def box_rule(dim: int) -> tuple[Array, Array]:
     """``(dim, n)`` nodes for `interval` and their weights, by Gauss's rule."""
-    shares, weights = _panel_rule(NODES // 2 if dim == 3 else NODES)
+    shares, weights = panel_rule(NODES // 2 if dim == 3 else NODES)
     picks = np.indices((2 * len(shares),) * dim).reshape(dim, -1)
     return np.r_[-shares, shares][picks], np.r_[weights, weights][picks].prod(axis=0)
 
 
 @cache
-def _panel_rule(size: int) -> tuple[Array, Array]:
+def panel_rule(size: int) -> tuple[Array, Array]:
     nodes, weights = np.polynomial.legendre.leggauss(size)
     return (nodes + 1) / 2, weights / 2
 
