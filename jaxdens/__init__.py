@@ -37,6 +37,7 @@ from jaxdens.inference.bayes.mcmc import mcmc_posterior
 from jaxdens.inference.bayes.posterior import Posterior
 from jaxdens.inference.fit import Fit
 from jaxdens.inference.point import fit_map, fit_mle, fit_moments
+from jaxdens.plotting import plot
 
 __all__ = [
     "GEV",
@@ -80,5 +81,6 @@ __all__ = [
     "grid_posterior",
     "laplace_posterior",
     "mcmc_posterior",
+    "plot",
 ]
-__version__ = "0.4.0"
+__version__ = "0.5.0"

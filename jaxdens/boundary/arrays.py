@@ -23,7 +23,7 @@ def is_jax(*trees: Any) -> bool:
 
 
 def on_host(array: Array) -> Array:
-    if is_traced(array):
+    if type(array) is np.ndarray or is_traced(array):
         return array
     if getattr(array, "is_fully_addressable", True) or array.is_fully_replicated:
         return np.asarray(array)

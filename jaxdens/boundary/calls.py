@@ -33,10 +33,17 @@ def host_scope() -> Iterator[None]:
         nullcontext() if plain else jax.set_mesh(mesh),
         jax.enable_x64(platform().wide),
         jax.debug_nans(False),  # Methods pass queries on by giving NaN.
-        jax.transfer_guard("allow"),
+        _transfers(),
         standard_promotion(),
     ):
         yield
+
+
+def _transfers() -> Any:
+    """Allow them. That context is slow to enter, so it is skipped if nothing guards them."""
+    ways = "host_to_device", "device_to_device", "device_to_host"
+    guarded = any(getattr(jax.config, f"jax_transfer_guard_{way}") for way in ways)
+    return jax.transfer_guard("allow") if guarded else nullcontext()
 
 
 def platform() -> plans.Platform:
@@ -92,7 +99,7 @@ def to_device(tree: Any) -> Any:
     """Arrays that nothing else will write to, kept on the device in their own dtypes."""
     mesh = sharding.CHOSEN.get()
     if mesh is None:  # This may be under a `vmap` over a mesh, which cannot be left.
-        with jax.core.eval_context(), jax.enable_x64(platform().wide), jax.transfer_guard("allow"):
+        with jax.core.eval_context(), jax.enable_x64(platform().wide), _transfers():
             return jax.device_put(tree)
     with host_scope():
         longest = max(len(leaf) for leaf in jax.tree.leaves(tree) if leaf.ndim)

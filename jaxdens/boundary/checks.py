@@ -96,10 +96,13 @@ def check_tolerance(value: Any, name: str) -> float:
 
 
 def check_level(value: Any) -> Array:
-    share = as_floats(value, "level").reshape(())
-    return require(
-        share, (share > 0) & (share < 1), "level", "between 0 and 1", "pass 0.95 for 95%"
-    )
+    return check_masses(value, "level").reshape(())
+
+
+def check_masses(value: Any, name: str = "mass") -> Array:
+    shares = as_floats(value, name)
+    good = (shares > 0) & (shares < 1)
+    return require(shares, good, name, "between 0 and 1", "pass 0.95 for 95%")
 
 
 def check_probabilities(q: Array) -> Array:

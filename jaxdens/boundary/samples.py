@@ -40,7 +40,8 @@ class Sample(NamedTuple):
         return self.weights * self.counts
 
     def take(self, rows: Array) -> "Sample":
-        points = self.points[rows]
+        numbers = np.flatnonzero(rows) if rows.dtype == bool else rows
+        points = self.points.take(numbers, axis=0)  # Indexing is slower, for short rows.
         weights, counts = (a if a is None else a[rows] for a in (self.weights, self.counts))
         shares, size = normalise(points.shape[:1], weights, counts)
         return Sample(points, shares, counts, size, weights, self.layout)

@@ -13,6 +13,8 @@ from jaxdens.boundary.checks import check_covariance
 from jaxdens.boundary.samples import read_sample
 from jaxdens.densities.bandwidth import rules
 from jaxdens.densities.kde.estimate import KDE
+from jaxdens.densities.multivariate import MultivariateNormal
+from jaxdens.engine.arrays import matmul, widen
 
 Floats = NDArray[np.float64]
 Rule = str | float | Callable[["gaussian_kde"], float] | None
@@ -50,7 +52,7 @@ class gaussian_kde:  # noqa: N801
                 "column is one point here, so it may need transposing"
             )
         sample = read_sample(rows, weights)
-        self.dataset = sample.points.T.astype(rows.dtype, order="C")
+        self.dataset = sample.points.astype(rows.dtype).T
         self.d, self.n = self.dataset.shape
         self.weights = sample.shares
         self.set_bandwidth(bw_method)
@@ -72,7 +74,7 @@ class gaussian_kde:  # noqa: N801
     @cached_property
     def _data_cho_cov(self) -> Floats:
         try:
-            return rules.covariance_root(read_sample(self.dataset.T, self.weights))
+            return rules.covariance_root(read_sample(self.dataset.T, self._uneven(), light=True))
         except rules.SingularDataError as error:
             raise np.linalg.LinAlgError(
                 "dataset lies in a lower-dimensional subspace, so its covariance is singular; "
@@ -144,13 +146,16 @@ class gaussian_kde:  # noqa: N801
         for name, value, rank in (("mean", centre, 1), ("cov", spread, 2)):
             if value.shape != (self.d,) * rank:
                 raise ValueError(f"{name} has shape {value.shape}, but needs dimension {self.d}")
-        return self._smoothed(spread).pdf(centre[None])[0]
+        check_covariance(self.covariance + spread, "cov")
+        normal = MultivariateNormal(centre.astype(np.float64), self.covariance + spread)
+        return matmul(normal.pdf(self.dataset.T), self.weights)
 
     def integrate_kde(self, other: "gaussian_kde") -> float:
         """The integral of the product of two estimates."""
         if other.d != self.d:
             raise ValueError(f"the estimates differ in dimensionality: {self.d} and {other.d}")
-        return self._smoothed(other.covariance).pdf(other.dataset.T) @ other.weights
+        root = check_covariance(self.covariance + other.covariance, "cov")
+        return self._estimate(root).pdf(other.dataset.T) @ other.weights
 
     def integrate_box_1d(self, low: float, high: float) -> float:
         """The mass between two bounds, accurate in both tails."""
@@ -199,12 +204,12 @@ class gaussian_kde:  # noqa: N801
             raise np.linalg.LinAlgError(
                 "the kernel's covariance is singular; bw_method must not be 0"
             )
-        points = self.dataset.T.astype(np.float64)
-        return KDE(points, rules.Root(root), weights=self.weights, rtol=5e-11)
+        points = widen(self.dataset.T)
+        return KDE(points, rules.Root(root), weights=self._uneven(), rtol=5e-11)
 
-    def _smoothed(self, covariance: Floats) -> KDE:
-        """This estimate convolved with a normal density."""
-        return self._estimate(check_covariance(self.covariance + covariance, "cov"))
+    def _uneven(self) -> Floats | None:
+        """The weights, unless they are equal, which is quicker to work with."""
+        return self.weights if np.ptp(self.weights) or len(self.weights) != self.n else None
 
     def _fitted(self) -> KDE:
         """The estimate for the attributes as they stand, which callers are free to change."""

@@ -42,7 +42,8 @@ class BayesClassifier(Pytree):
     classes : sequence, optional
         The labels, of any kind. The default is 0, 1 and so on.
     reject : optional
-        The label of a rejection. The default is -1 among numbers, and otherwise ``"reject"``.
+        The label of a rejection. The default is -1 among numbers. Otherwise it is that row's name
+        in a pandas table, or ``"reject"``.
 
     Examples
     --------
@@ -74,6 +75,7 @@ class BayesClassifier(Pytree):
         reject: Hashable = None,
     ) -> None:
         members, labels, layout = reading.read_densities(densities, classes)
+        reject = reading.extra_row(loss, labels) if reject is None else reject
         if reject is not None and reject in labels.values:
             raise ValueError(f"reject is {reject!r}, which is also a class; pass another label")
         self._set(
@@ -91,6 +93,12 @@ class BayesClassifier(Pytree):
     def classes(self) -> Array:
         """The labels, in the order of the densities and of the results' last axis."""
         return self._labels.array
+
+    @property
+    def decisions(self) -> Array:
+        """The label of each row of the loss matrix: the classes, and perhaps a rejection."""
+        rejects = self._loss is not None and self._loss.shape[-2] > len(self.densities)
+        return (self._labels.and_one(self.reject) if rejects else self._labels).array
 
     @property
     def dim(self) -> int:
@@ -132,11 +140,8 @@ class BayesClassifier(Pytree):
 
     def predict(self, X: ArrayLike) -> Array:
         """The label of least risk. A NaN point is refused, or under a trace rejected."""
-        choices, rejects = self._choices(X), len(self._costs) > len(self.densities)
-        labels = (
-            self._labels.and_one(self.reject) if rejects or is_traced(choices) else self._labels
-        )
-        values = labels.array
+        choices = self._choices(X)
+        values = self._labels.and_one(self.reject).array if is_traced(choices) else self.decisions
         # JAX's integers may be too short for the labels, and its floats may round them.
         numeric = values.dtype.kind in "biuf"
         held = values.astype(jax.dtypes.canonicalize_dtype(values.dtype)) if numeric else None

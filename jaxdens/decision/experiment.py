@@ -27,6 +27,7 @@ class ErrorEstimate(NamedTuple):
     confusion: Array  # Rows of each true class (row) that got each decision (column).
     risk: float
     classes: Array
+    decisions: Array  # The labels of the confusion matrix's columns.
 
 
 def estimate_error(
@@ -71,8 +72,8 @@ def estimate_error(
         raise TypeError("estimate_error cannot be traced; call it outside jit")
     if data.sample.counts is not None:  # Each repeat is tested on its own.
         repeats = np.arange(len(data.codes)).repeat(data.sample.counts.astype(int))
-        data = data._replace(sample=data.sample._replace(counts=None)).take(repeats)
-    members = data.members()
+        data = Labelled(data.sample._replace(counts=None), data.codes, data.labels).take(repeats)
+    members = data.members
     for label, rows in zip(data.labels.values, members, strict=True):
         if len(rows) < 2 and method != "resubstitution":
             raise ValueError(
@@ -107,7 +108,7 @@ def estimate_error(
         confusion = confusion.astype(np.int64)
     error, risk = _error(confusion), (confusion * whole._host._costs.T).sum() / confusion.sum()
     return ErrorEstimate(
-        error, _interval(error, size, share), confusion, float(risk), whole.classes
+        error, _interval(error, size, share), confusion, float(risk), whole.classes, whole.decisions
     )
 
 
@@ -148,7 +149,7 @@ def _tabulate(data: Labelled, votes: Array) -> tuple[Array, float]:
         1.0 if data.sample.weights is None else data.sample.shares * data.sample.size
     )
     parts = votes * (masses / totals.clip(1))[:, None]
-    confusion = np.stack([parts[rows].sum(axis=0) for rows in data.members()])
+    confusion = np.stack([parts[rows].sum(axis=0) for rows in data.members])
     return confusion, masses.sum() ** 2 / (masses**2).sum()
 
 

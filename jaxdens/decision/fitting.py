@@ -77,7 +77,7 @@ class Recipe(NamedTuple):
     rule: dict[str, Any]  # For `BayesClassifier`.
 
     def fit(self, data: Labelled) -> BayesClassifier:
-        sample, members = data.sample, data.members()
+        sample, members = data.sample, data.members
         changes: dict[str, Any] = {"_layout": sample.layout}
         if self.density == "gaussian":
             with np.errstate(all="ignore"):
@@ -114,7 +114,7 @@ class Recipe(NamedTuple):
 
 def class_shares(data: Labelled) -> Array:
     shares = data.sample.shares
-    totals = [shares[rows].sum() for rows in data.members()]
+    totals = [shares[rows].sum() for rows in data.members]
     return namespace(*totals).stack(totals)
 
 

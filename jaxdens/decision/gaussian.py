@@ -63,8 +63,8 @@ def fit_gaussians(
     sample, dense, ddof = data.sample, covariance in ("full", "shared"), check_size(ddof, "ddof")
     xp, masses = namespace(sample.points, sample.shares, pull), sample.shares * sample.size
     points = widen(sample.points)
-    members = data.members()
-    parts = [(points[rows].T, masses[rows]) for rows in members]
+    members = data.members
+    parts = [(points.take(rows, axis=0).T.copy(), masses[rows]) for rows in members]
     sizes = xp.stack([mass.sum() for _, mass in parts])
     centred = [moments.deviations(columns, mass / mass.sum()) for columns, mass in parts]
     means = xp.stack([mean for mean, _ in centred])

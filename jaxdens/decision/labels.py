@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +40,8 @@ class Labels(NamedTuple):
         return Labels(values, np.array(values).dtype if alike else np.dtype(object))
 
 
-class Labelled(NamedTuple):
+@dataclass(frozen=True)
+class Labelled:
     sample: Sample
     codes: Array  # Each row's place among the labels.
     labels: Labels
@@ -46,6 +49,7 @@ class Labelled(NamedTuple):
     def take(self, rows: Array) -> "Labelled":
         return Labelled(self.sample.take(rows), self.codes[rows], self.labels)
 
+    @cached_property
     def members(self) -> list[Array]:
         """The rows of each class."""
         sizes = np.bincount(self.codes, minlength=len(self.labels.values))
@@ -106,6 +110,9 @@ def _is_missing(label: Any) -> bool:
 
 def _encode(labels: Array) -> tuple[Array, Array]:
     """The distinct labels, sorted if they can be, and each row's place among them."""
+    if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(labels):
+        present = np.bincount(labels.astype(np.intp, copy=False)) > 0
+        return np.flatnonzero(present).astype(labels.dtype), (present.cumsum() - 1)[labels]
     if labels.dtype != object:
         classes = np.unique(labels)
         return classes, classes.searchsorted(labels)

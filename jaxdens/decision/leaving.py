@@ -23,7 +23,7 @@ def left_out(recipe: Recipe, data: Labelled, classifier: BayesClassifier) -> Arr
             logs[:, row] = refitted._log_densities(points[row, None])[:, 0]
         return logs
     logs = classifier._log_densities(points)
-    for k, rows in enumerate(data.members()):
+    for k, rows in enumerate(data.members):
         density: Any = classifier.densities[k]
         with naming(f"class {data.labels.values[k]!r}"):
             if hasattr(density, "loo_logpdf"):

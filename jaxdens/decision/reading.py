@@ -66,7 +66,7 @@ def read_priors(priors: Any, labels: Labels) -> Array:
 
 def read_loss(loss: Any, labels: Labels) -> Array:
     names, count = list(labels.values), len(labels.values)
-    if hasattr(loss, "loc") and {*names} <= {*loss.index} and {*names} == {*loss.columns}:
+    if _is_labelled(loss, labels):
         loss = loss.loc[names + [row for row in loss.index if row not in names], names]
     costs = as_floats(loss, "loss")
     if costs.shape not in ((count, count), (count + 1, count)):
@@ -77,6 +77,17 @@ def read_loss(loss: Any, labels: Labels) -> Array:
     return keep(
         require(costs, abs(costs) < np.inf, "loss", "finite", "use a large cost"), like=loss
     )
+
+
+def extra_row(loss: Any, labels: Labels) -> Any:
+    """The name of a labelled loss matrix's row for rejecting, if it and the classes are words."""
+    rows = loss.index if _is_labelled(loss, labels) and isinstance(labels.values[0], str) else ()
+    return next((row for row in rows if isinstance(row, str) and row not in labels.values), None)
+
+
+def _is_labelled(loss: Any, labels: Labels) -> bool:
+    names = set(labels.values)
+    return hasattr(loss, "columns") and names <= set(loss.index) and names == set(loss.columns)
 
 
 def find_class(key: Any, labels: Labels) -> int:

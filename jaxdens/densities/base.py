@@ -117,7 +117,10 @@ class ProperDensity(Density):
         seed is drawn from once, when the function is traced.
         """
         size, random = check_size(n, "n"), read_seed(seed)
-        return self._compute(lambda host: self._layout.write(fresh(host)._sample(size, random)))
+        known = isinstance(random, np.random.Generator) and not is_traced(*jax.tree.leaves(self))
+        return self._compute(
+            lambda host: self._layout.write((host if known else fresh(host))._sample(size, random))
+        )
 
     def mean(self) -> Array:
         """The mean, with shape ``(d,)``, or a number for data of shape ``(n,)``."""

@@ -37,13 +37,12 @@ def choose_frame(
     weighting = () if sample.uniform else (shares, sample.size)
     levels = 0.005, 0.25, 0.5, 0.75, 0.995
     least, first, median, third, most = moments.quantiles(points.T, levels, *weighting)
-    mean, offsets = moments.deviations(points.T, shares)
+    mean, units, matrix = moments.summary(points.T, shares)
     if basis == "laguerre":  # The first function is then the exponential density that fits.
         low = as_floats([0.0 if pair[0] is None else pair[0] for pair in pairs], "bounds")
         unit = _check_inside(sample, low, np.inf, mean - low)
         unit = xp.where(median > low, xp.minimum(unit, 3 * (median - low)), unit)
         return low, _check_spread(unit) / 2
-    units, matrix = moments.spread_of(offsets, shares)
     deviation = _check_spread(units * xp.diagonal(matrix) ** 0.5)
     # Outliers would leave the bulk too narrow for the functions to resolve.
     robust = (third - first < 0.5 * deviation) & (third - first > 1e-9 * abs(median))

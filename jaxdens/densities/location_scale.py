@@ -84,6 +84,11 @@ class Normal(LocationScale):
     def _standard_tail(self, z: Array, upper: bool) -> Array:
         return special(z).log_ndtr(-z if upper else z)
 
+    def _mass(self, x: Array, upper: bool) -> Array:
+        if namespace(x) is not np:
+            return super()._mass(x, upper)
+        return special().ndtr((x - self.loc) / (-self.scale if upper else self.scale))
+
     def _standard_quantile(self, q: Array) -> Array:
         return special(q).ndtri(q)
 

@@ -128,7 +128,7 @@ class NormalMixture(_Mixed, ProperDensity):
 
     def _cov(self) -> Array:
         weights = self._parts.weights
-        units, matrix = moments.spread(self._centres(), weights)
+        _, units, matrix = moments.summary(self._centres(), weights)
         within = (self._parts.at().covariance * weights[:, None, None]).sum(axis=0)
         return within + matrix * units * units[:, None]
 

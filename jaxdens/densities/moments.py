@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxdens.engine.arrays import Array, constant, matmul, namespace, power_of_two
+from jaxdens.engine import plans
+from jaxdens.engine.arrays import Array, constant, matmul, middle, namespace, power_of_two, widen
 
 
 def deviations(columns: Array, shares: Array) -> tuple[Array, Array]:
@@ -20,19 +21,37 @@ def deviations(columns: Array, shares: Array) -> tuple[Array, Array]:
     return start + shift, offsets - shift[:, None]
 
 
-def spread(columns: Array, shares: Array) -> tuple[Array, Array]:
-    """``(units, matrix)``, where the weighted covariance is ``matrix * outer(units, units)``.
+def summary(columns: Array, shares: Array) -> tuple[Array, Array, Array]:
+    """``(means, units, matrix)``, where the covariance is ``matrix * outer(units, units)``.
 
     The divisor is the total weight. The units keep every product in range.
     """
-    return spread_of(deviations(columns, shares)[1], shares)
-
-
-def spread_of(offsets: Array, shares: Array) -> tuple[Array, Array]:
-    """`spread`, from the offsets that `deviations` gives."""
+    large = namespace(columns, shares) is np and columns.size > plans.HOST_CHUNK
+    if large and (found := _in_one_pass(columns, shares)):
+        return found
+    columns = np.ascontiguousarray(columns, float) if namespace(columns) is np else columns
+    means, offsets = deviations(columns, shares)
     units = power_of_two((abs(offsets) * constant(shares) ** 0.5).max(axis=1))
     offsets = offsets / units[:, None]
-    return units, matmul(offsets * shares, offsets.T)
+    return means, units, matmul(offsets * shares, offsets.T)
+
+
+def _in_one_pass(columns: Array, shares: Array) -> tuple[Array, Array, Array] | None:
+    """About a central point, in chunks that stay in the cache; None if that has lost digits."""
+    centre, size = widen(middle(columns.T))[:, None], max(256, plans.HOST_CHUNK // len(columns))
+    shift, matrix = np.zeros(len(columns)), np.zeros((len(columns),) * 2)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(shares), size):
+            offsets = np.subtract(columns[:, start : start + size], centre, order="C")
+            weighted = offsets * shares[start : start + size]
+            shift += weighted.sum(axis=1)
+            matrix += weighted @ offsets.T if len(columns) > 1 else matmul(weighted, offsets.T)
+        matrix -= shift * shift[:, None]
+        variances = matrix.diagonal()
+        if not ((variances > np.maximum(shift**2, 1e-200)) & (variances < 1e200)).all():
+            return None
+    units = power_of_two(variances**0.5)
+    return centre[:, 0] + shift, units, matrix / units / units[:, None]
 
 
 def quantiles(
@@ -68,6 +87,8 @@ def quantiles(
 def choose(shares: Array, uniforms: Array) -> Array:
     """Indices drawn in proportion to ``shares``, one for each uniform number in [0, 1)."""
     xp = namespace(shares, uniforms)
+    if xp is np and shares.strides == (0,):  # Equal shares, which take no memory.
+        return (uniforms.astype(np.float64, copy=False) * len(shares)).astype(np.intp)
     mass = xp.cumsum(constant(shares))
     return xp.searchsorted(mass / mass[-1], uniforms, side="right")
 

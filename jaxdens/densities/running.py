@@ -14,7 +14,7 @@ from jaxdens.boundary.samples import Sample, read_more, read_sample
 from jaxdens.densities import moments
 from jaxdens.densities.location_scale import Normal
 from jaxdens.densities.multivariate import MultivariateNormal
-from jaxdens.engine.arrays import Array, constant, namespace, widen
+from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.entry import entry
 
 
@@ -47,7 +47,7 @@ class Moments(Pytree):
 
     @entry
     def __init__(self, data: ArrayLike, *, counts: ArrayLike | None = None, ddof: int = 0) -> None:
-        sample = read_sample(data, None, counts)
+        sample = read_sample(data, None, counts, light=True)
         xp, points = namespace(sample.points, sample.shares), sample.points
         origin = constant(xp.asarray(points)[sample.shares.argmax()])
         origin = origin if xp is not np else origin.astype(np.float64)
@@ -58,7 +58,7 @@ class Moments(Pytree):
     @entry
     def update(self, data: ArrayLike, *, counts: ArrayLike | None = None) -> Self:
         """The moments of the old rows and these together. A single row may come alone."""
-        sample = read_more(self._layout, data, None, counts)
+        sample = read_more(self._layout, data, None, counts, light=True)
         if sample is None:
             return self
         before, origin, offset, spread = fresh(jax.tree.map(on_host, self._flatten()[0]))
@@ -107,8 +107,6 @@ class Moments(Pytree):
 def _summarise(sample: Sample, origin: Array) -> tuple[Array, Array, Array]:
     """The count, the mean less the origin, and the covariance with that count as divisor."""
     columns = subtract(sample.points, origin).T
-    columns = widen(columns)
-    mean, offsets = moments.deviations(columns, sample.shares)
-    units, matrix = moments.spread_of(offsets, sample.shares)
+    mean, units, matrix = moments.summary(columns, sample.shares)
     count = namespace(matrix).asarray(sample.size, matrix.dtype).round()
     return count, mean, matrix * units * units[:, None]

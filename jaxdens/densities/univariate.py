@@ -48,11 +48,11 @@ class Univariate(ProperDensity):
 
     def cdf(self, x: ArrayLike) -> Array:
         """``P(X <= x)``."""
-        return self._evaluate(lambda host, x: namespace(x).exp(host._log_mass(x, False)), x)
+        return self._evaluate(lambda host, x: host._mass(x, False), x)
 
     def sf(self, x: ArrayLike) -> Array:
         """``P(X > x)``, which keeps its digits where ``1 - cdf(x)`` has none."""
-        return self._evaluate(lambda host, x: namespace(x).exp(host._log_mass(x, True)), x)
+        return self._evaluate(lambda host, x: host._mass(x, True), x)
 
     def logcdf(self, x: ArrayLike) -> Array:
         """The log of `cdf`."""
@@ -122,6 +122,9 @@ class Univariate(ProperDensity):
         past_low = x >= low if self._discrete else x > low
         rest = xp.where(past_low == upper, -np.inf, 0)
         return self._within(x, past_low & (x < high), partial(self._log_tail, upper=upper), rest)
+
+    def _mass(self, x: Array, upper: bool) -> Array:
+        return namespace(x).exp(self._log_mass(x, upper))
 
     def _log_between(self, low: Array, high: Array) -> Array:
         """``log P(low < X <= high)``, where ``None`` is an open end."""

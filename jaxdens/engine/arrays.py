@@ -18,6 +18,7 @@ from jax import lax
 Array: TypeAlias = Any
 
 _NUMPY = (np.ndarray, np.generic)  # Much quicker to test for than `jax.Array`.
+_KNOWN = {np.ndarray, np.float64, type(None)}
 
 
 def namespace(*arrays: Array) -> Any:
@@ -30,14 +31,22 @@ def namespace(*arrays: Array) -> Any:
 
 def is_traced(*arrays: Any) -> bool:
     """Whether any of the values is hidden by ``jit``, ``vmap`` or ``grad``."""
-    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, arrays)))
+    kinds = set(map(type, arrays)) - _KNOWN
+    return bool(kinds) and any(issubclass(kind, jax.core.Tracer) for kind in kinds)
 
 
 @contextmanager
 def standard_promotion() -> Iterator[None]:
     """Broadcast and promote as NumPy does, even if the caller has made JAX stricter."""
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    config: Any = jax.config
+    if (
+        config.jax_numpy_rank_promotion == "allow"
+        and config.jax_numpy_dtype_promotion == "standard"
+    ):
         yield
+    else:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            yield
 
 
 def widen(array: Array) -> Array:

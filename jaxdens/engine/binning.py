@@ -29,7 +29,7 @@ def bin_of(edges: Array, x: Array, even: Array) -> Array:
         return (xp.searchsorted(edges, x, side="right") - 1).clip(0, last).astype(np.int32)
     # The nearest edge settles it, so one look-up makes the arithmetic exact.
     place = (x - edges[0]) * ((last + 1) / (edges[-1] - edges[0])) + 0.5
-    nearest = xp.where(place > 0, xp.minimum(place, last), 0).astype(np.int32)
+    nearest = xp.fmin(xp.fmax(place, 0), last).astype(np.intp if xp is np else np.int32)
     edge = edges.take(nearest) if xp is np else edges.at[nearest].get(mode="promise_in_bounds")
     return xp.maximum(nearest - (x < edge), 0)
 
@@ -41,6 +41,8 @@ def cell_of(edges: Sequence[Array], points: Array, even: Sequence[Array]) -> Arr
     for own, x, regular in zip(edges, points.T, even, strict=True):
         index = index * (len(own) - 1) + bin_of(own, x, regular)
         inside = inside & (x >= own[0]) & (x <= own[-1])
+    if namespace(index, inside) is np and inside.all():
+        return index
     return namespace(index, inside).where(inside, index, math.prod(len(own) - 1 for own in edges))
 
 

@@ -48,6 +48,11 @@ def piecewise(
     return xp.where(first, inner(xp.where(first, x, at)), outer(xp.where(first, at, x)))
 
 
+def normal_mass(low: Array, high: Array) -> Array:
+    """Between known ends. Of an interval and its mirror image, the lower keeps its digits."""
+    return special().ndtr(np.minimum(high, -low)) - special().ndtr(np.minimum(low, -high))
+
+
 def log1mexp(x: Array) -> Array:
     """``log(1 - exp(x))``."""
     xp = namespace(x)

@@ -22,6 +22,7 @@ from jaxdens.inference.constraints import Interval
 from jaxdens.inference.model import Model, Params
 from jaxdens.inference.running import run
 from jaxdens.inference.solving import Solution
+from jaxdens.inference.sufficient import condensed
 
 
 class Fit(Pytree):
@@ -38,7 +39,8 @@ class Fit(Pytree):
 
     def __init__(self, model: Model, by_moments: bool, from_jax: bool) -> None:
         self._set(_model=model, _by_moments=by_moments, _from_jax=from_jax)
-        self._set(_solution=_with_far_locations(model, run(self._solve, model)))
+        solution = run(self._solve, model if by_moments else condensed(model))
+        self._set(_solution=_with_far_locations(model, solution))
 
     @property
     def params(self) -> Params:
@@ -156,6 +158,11 @@ class Fit(Pytree):
     def _solve(self) -> Callable[[Model], Solution]:
         return solving.match_moments if self._by_moments else solving.maximise
 
+    @property
+    def _likelihood(self) -> Model:
+        """The model in the fewest rows. Under weights, errors depend on each of them."""
+        return self._model if self._model.form.weighted else condensed(self._model)
+
     def _give(self, result: Array, dtype: Any = None) -> Array:
         as_jax = self._from_jax or is_jax(self._solution.status)
         return to_caller(result, dtype or self._model.form.dtype, as_jax)
@@ -167,7 +174,7 @@ class Fit(Pytree):
         # The multivariate normal's moments are its maximum, and the Hessian takes less memory.
         moments = self._by_moments and self._model.family is not MultivariateNormal
         method = uncertainty.influence_covariance if moments else uncertainty.curvature_covariance
-        return run(method, self._model, self._solution)
+        return run(method, self._model if moments else self._likelihood, self._solution)
 
     def _factors(self) -> Array:
         """What turns each standardised element's change into the data's units."""
@@ -190,7 +197,7 @@ class Fit(Pytree):
                 'pass method="bootstrap"'
             )
         z = namespace(z).broadcast_to(z, self._solution.status.shape)
-        ends = run(intervals.profile_ends, self._model, self._solution, z)
+        ends = run(intervals.profile_ends, self._likelihood, self._solution, z)
         return self._split(namespace(ends).moveaxis(ends, -2, 0))
 
     def _bootstrap(self, level: Array, draws: int, seed: Any) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def _widen(tree: Any) -> Any:
     """Floats in the widest type that JAX has at present."""
     dtype = jax.dtypes.canonicalize_dtype(float)
     leaves, structure = jax.tree.flatten(tree)
-    arrays = (leaf if type(leaf) is np.ndarray else on_host(leaf) for leaf in leaves)
+    arrays = map(on_host, leaves)
     return jax.tree.unflatten(
         structure, [a.astype(dtype, copy=False) if a.dtype.kind == "f" else a for a in arrays]
     )

@@ -116,7 +116,7 @@ class KernelDensity(_Scores):
             self.density_ = KDE(rows, bandwidth, kernel=kernel, rtol=rtol, **options)
         else:
             kind = SphereKDE if distance == "haversine" else MetricKDE
-            self.density_ = kind(read_sample(rows, **options), width, profile, rtol)
+            self.density_ = kind(read_sample(rows, light=True, **options), width, profile, rtol)
         self.bandwidth_ = given
         return self
 

@@ -9,7 +9,7 @@ from jaxdens.boundary.arrays import as_floats
 from jaxdens.boundary.checks import check_covariance, require
 from jaxdens.boundary.layout import TRANSPOSE_HINT, Layout
 from jaxdens.boundary.samples import Sample
-from jaxdens.densities.moments import deviations, quantiles, spread, spread_of
+from jaxdens.densities.moments import quantiles, summary
 from jaxdens.engine.arrays import Array, constant, is_traced, matmul, middle, namespace
 from jaxdens.engine.batching import if_any
 
@@ -61,12 +61,10 @@ def read_bandwidth(bandwidth: Any, layout: Layout) -> Array:
 
 def covariance_root(sample: Sample) -> Array:
     """The Cholesky factor of the unbiased weighted covariance."""
-    summary = (
-        _summary_of_file(sample.points)
-        if sample.streamed
-        else _summary(_columns(sample), sample.shares)
-    )
-    widths, factor = _factorise(*summary, sample)
+    points, shares = sample.points, sample.shares
+    columns = _columns(sample) if is_traced(shares) else points.T
+    found = _summary_of_file(points) if sample.streamed else summary(columns, shares)
+    widths, factor = _factorise(*found, sample)
     return factor * widths[:, None] * _unbiased(sample)
 
 
@@ -85,7 +83,7 @@ def robust_root(sample: Sample) -> Array:
     distance = (abs(columns - centre[:, None]) / scales[:, None]).max(axis=0)
     near = 2 * xp.exp(matmul(sample.shares, xp.log1p(distance)))
     shares = sample.shares * (near / xp.maximum(distance, near)) ** 4
-    widths, factor = _factorise(*_summary(columns, shares / shares.sum()), sample)
+    widths, factor = _factorise(*summary(columns, shares / shares.sum()), sample)
     # Scaling the axes unequally would tilt a narrow kernel off the ridge that it should follow, so
     # the stronger the correlations, the more the axes share one correction.
     corrections, freedom = xp.log(scales / widths), xp.diagonal(factor).prod()
@@ -107,20 +105,14 @@ RULES = {
 }
 
 
-def _summary(columns: Array, shares: Array) -> tuple[Array, Array, Array]:
-    """The means and the `spread`."""
-    means, offsets = deviations(columns, shares)
-    return means, *spread_of(offsets, shares)
-
-
 def _summary_of_file(points: Array) -> tuple[Array, Array, Array]:
-    """The same, from that of each chunk."""
+    """The `summary`, from that of each chunk."""
     size = streams.chunk_rows(points)
     chunks = [points[start : start + size] for start in range(0, len(points), size)]
-    parts = (_summary(np.array(c.T, float, order="C"), np.full(len(c), 1 / len(c))) for c in chunks)
+    parts = (summary(c.T, np.full(len(c), 1 / len(c))) for c in chunks)
     means, units, matrices = map(np.array, zip(*parts, strict=True))
     shares = np.array(list(map(len, chunks))) / len(points)
-    mean, own, between = _summary(means.T, shares)
+    mean, own, between = summary(means.T, shares)
     unit = np.vstack([units * (matrices.diagonal(0, 1, 2) > 0), own]).max(axis=0)
     scales, matrices = np.vstack([units, own]) / unit, np.r_[matrices, between[None]]
     return mean, unit, np.einsum("k,ki,kij,kj->ij", np.r_[shares, 1], scales, matrices, scales)
@@ -145,7 +137,7 @@ def _unbiased(sample: Sample) -> Array:
 def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
     """Each column's median, and the smaller of two estimates of its standard deviation."""
     xp = namespace(columns, sample.shares)
-    usual = _deviations(*spread(columns, sample.shares), sample) * _unbiased(sample)
+    usual = _deviations(*summary(columns, sample.shares)[1:], sample) * _unbiased(sample)
     weighting = () if sample.uniform else (sample.shares, sample.size)
     low, median, high = quantiles(columns, (0.25, 0.5, 0.75), *weighting)
     rounding = 16 * np.finfo(sample.points.dtype).eps * abs(median)
@@ -170,7 +162,7 @@ def _robust_scales(columns: Array, sample: Sample) -> tuple[Array, Array]:
 
 
 def _deviations(units: Array, matrix: Array, sample: Sample) -> Array:
-    """The standard deviations in a `spread`, none of which may be zero."""
+    """The standard deviations in a `summary`, none of which may be zero."""
     xp = namespace(matrix)
     widths = units * xp.sqrt(matrix.diagonal())
     if xp is np and not widths.all():

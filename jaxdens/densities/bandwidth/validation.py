@@ -80,7 +80,7 @@ def _search(
     xp = namespace(start, floors, least, problem.ceilings)
     # One far row makes the likelihood's best bandwidth about the standard deviation.
     sample = problem.sample
-    units, matrix = moments.spread(constant(sample.points).T, constant(sample.shares))
+    _, units, matrix = moments.summary(constant(sample.points).T, constant(sample.shares))
     starts = namespace(units, start).stack(
         [start, namespace(units, start).maximum(units * matrix.diagonal() ** 0.5, 2.5 * start)]
     )

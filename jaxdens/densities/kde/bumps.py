@@ -254,7 +254,7 @@ class Bumps(Pytree):
         xp = namespace(rows, self.points, self.factors)
         noise = roots.stretch(noise[:, : self.dim], self.root)
         noise = noise if self.factors is None else noise * xp.asarray(self.factors)[rows, None]
-        draws = xp.asarray(self.points)[rows] + noise
+        draws = noise + xp.asarray(self.points)[rows]
         return draws if self.domain is None else self.domain.fold(draws)
 
     def _check_digits(self, points: Array = None) -> None:

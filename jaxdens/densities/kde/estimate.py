@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxdens.boundary.arrays import as_floats, is_jax, to_caller, to_jax
-from jaxdens.boundary.checks import check_choice, check_shape, read_bounds, require
+from jaxdens.boundary.arrays import is_jax, to_caller, to_jax
+from jaxdens.boundary.checks import check_choice, check_masses, check_shape, read_bounds
 from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.random import Random
 from jaxdens.boundary.samples import read_sample
@@ -257,9 +257,7 @@ class KDE(ProperDensity):
         >>> print(f"{KDE([0.0], bandwidth=1.0).hdr_level(0.95):.3f}")  # The density at 1.96.
         0.058
         """
-        shares = as_floats(mass, "mass")
-        good = (shares > 0) & (shares < 1)
-        shares = require(shares, good, "mass", "between 0 and 1", "pass 0.95 for 95%")
+        shares = check_masses(mass)
         values = summaries.levels(self._host._bumps, shares.ravel()).reshape(shares.shape)
         return to_caller(values, self._dtype, is_jax(self, mass))
 

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from jaxdens.boundary.arrays import fresh
+from jaxdens.boundary.chunks import add_chunks
 from jaxdens.densities.domain import PERIODIC, Domain
 from jaxdens.densities.kde import integrals
 from jaxdens.densities.kde.bumps import Bumps
 from jaxdens.densities.kde.terms import Bump, Shared, over_copies, standardise
-from jaxdens.engine import normal_boxes, roots
-from jaxdens.engine.arrays import Array, is_traced, log_positive, matmul, namespace
+from jaxdens.engine import normal_boxes, plans, roots
+from jaxdens.engine.arrays import Array, is_traced, log_positive, matmul, namespace, widen
 from jaxdens.engine.methods import Queries
 from jaxdens.engine.profiles import Profile
+from jaxdens.engine.special import normal_mass
 
 _NEGLIGIBLE = 1e-12
 _EXTRA_DEPTH = 12.0  # Masses are taken further than densities, in logs.
@@ -32,10 +34,16 @@ def log_mass(bumps: Bumps, lower: Array, upper: Array) -> Array:
         formula = _Mass(bumps.profile, bumps.hidden, bumps.separable, numbers)
         cost = formula.cost(bumps.dim)
         worth = len(bumps.shares) * cost > 2**13 and (cost > bumps.dim or len(boxes) <= 64)
-        if numbers or bumps.traced or is_traced(boxes) or not worth:
+        if numbers or bumps.traced or is_traced(boxes):
             return bumps.log_mean(formula, Queries(boxes), cost)
         with np.errstate(all="ignore"):
-            return np.array([_sparingly(bumps, formula, box) for box in boxes])
+            logs = _plainly(bumps, boxes)
+            gaps = np.isnan(logs)
+            if worth:
+                logs[gaps] = [_sparingly(bumps, formula, box) for box in boxes[gaps]]
+            else:
+                logs[gaps] = bumps.log_mean(formula, Queries(boxes[gaps]), cost)
+        return logs
 
     logs = bumps.folded(evaluate, namespace(lower).stack([lower, upper], axis=1), top=0.0)
     return namespace(logs).where(known, logs.clip(max=0), np.nan)
@@ -107,6 +115,26 @@ class _Mass:
             return integrals.log_turned_box(self.profile.radial, lower, upper, root)
         logs = integrals.log_radial_box(self.profile, self.hidden, bump.lift, lower, upper, root)
         return logs - bump.log_mass
+
+
+def _plainly(bumps: Bumps, boxes: Array) -> Array:
+    """For upright Gaussians, by differences of their cdfs; NaN where that would lose digits."""
+    pairs = len(boxes) * len(bumps.shares)
+    if not (bumps.profile.gaussian and bumps.separable and 0 < pairs <= plans.COMPILED_TERMS):
+        return np.full(len(boxes), np.nan)
+    corners = np.sort(boxes[:, :2], axis=1).T[..., None]
+
+    def of_chunk(chunk: tuple[Array, ...]) -> Array:
+        (points, shares, factors), masses = chunk, 1
+        for x, width, (low, high) in zip(points.T, bumps.widths, corners, strict=True):
+            scales = 1 / width / widen(factors)
+            masses = masses * normal_mass((low - x) * scales, (high - x) * scales)
+        return matmul(masses, shares)
+
+    sources = bumps.points, bumps.shares, bumps.scales
+    totals = add_chunks(of_chunk, sources, max(1, plans.HOST_CHUNK // 4 // len(boxes)), False)
+    wide = (boxes[:, 2] > 1e-4 * bumps.widths * bumps.scales.max()).all(axis=1)
+    return np.where(wide & (totals > 1e-280), np.log(totals), np.nan)
 
 
 def _sparingly(bumps: Bumps, formula: _Mass, box: Array) -> Array:

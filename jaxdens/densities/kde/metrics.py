@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.linalg import norm
 
 from jaxdens.boundary.checks import require
 from jaxdens.boundary.random import Random
@@ -15,7 +16,7 @@ from jaxdens.densities import moments
 from jaxdens.densities.base import Density
 from jaxdens.densities.kde import integrals, kernels
 from jaxdens.engine.arrays import Array
-from jaxdens.engine.neighbours import POWERS, log_ball, norm
+from jaxdens.engine.neighbours import POWERS, log_ball
 from jaxdens.engine.profiles import Profile
 
 
@@ -66,8 +67,8 @@ class MetricKDE(Density):
         """A Euclidean draw's radius, along a direction from a law that is even on the spheres."""
         power, steps = POWERS[self._profile.distance], 2 * random.random(centres.shape) - 1
         steps = np.sign(steps) * random.standard_exponential(steps.shape) if power == 1 else steps
-        radii = norm(kernels.draw(self._shape, *centres.shape, random), 2)  # type: ignore[call-arg]
-        return centres + steps * (self._width * radii / norm(steps, power))[:, None]
+        radii = norm(kernels.draw(self._shape, len(centres), self.dim, random), axis=1)
+        return centres + steps * (self._width * radii / norm(steps, power, 1))[:, None]
 
 
 class SphereKDE(MetricKDE):
@@ -100,6 +101,6 @@ class SphereKDE(MetricKDE):
         totals = np.append(0, (masses[1:] + masses[:-1]).cumsum())
         angles = np.interp(random.random((len(centres), 1)), totals / totals[-1], angles)
         bearings = np.cross(centres, random.standard_normal(centres.shape))
-        bearings /= norm(bearings, 2)[:, None]
+        bearings /= norm(bearings, axis=1, keepdims=True)
         x, y, z = (np.cos(angles) * centres + np.sin(angles) * bearings).T
         return np.c_[np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]

@@ -1,6 +1,7 @@
 """The moments, extent and highest-density levels of a sum of kernels."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from jaxdens.boundary.arrays import fresh
 from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.random import EvenDraws
 from jaxdens.densities import moments
-from jaxdens.densities.domain import Domain
+from jaxdens.densities.domain import CLOSED, Domain
 from jaxdens.densities.kde import folding, integrals, kernels
 from jaxdens.densities.kde.bumps import Bumps
 from jaxdens.densities.kde.terms import Bump, standardise
 from jaxdens.engine import plans, roots
-from jaxdens.engine.arrays import Array, constant, log_positive, log_total, matmul, namespace
+from jaxdens.engine.arrays import Array, constant, log_positive, matmul, namespace
+from jaxdens.engine.special import LOG_ROOT_TWO_PI, normal_mass
 
 _DRAWS = 15  # As a power of two.
 
@@ -35,7 +37,7 @@ def cov(bumps: Bumps) -> Array:
         within = within * matmul(slopes.T * weights / weights.sum(), slopes)
         diagonal = matmul(bumps.shares, spreads) * bumps.widths**2
         within = namespace(within).where(np.eye(bumps.dim, dtype=bool), diagonal, within)
-    units, matrix = moments.spread(centres.T, bumps.shares)
+    _, units, matrix = moments.summary(centres.T, bumps.shares)
     return matrix * units * units[:, None] + within
 
 
@@ -106,8 +108,11 @@ def _folded(bumps: Bumps) -> Array:
     domain, reach, each = fresh(bumps.box), bumps.reach(), bumps.each()
     line, factor = folding.numbers_by_axis(domain, reach._replace(aligned=True))
     numbers = np.array(line)[:, None]
-    integrate = partial(_by_quadrature, bumps, domain, numbers)
-    nodes = integrals.NODES * integrals.section_cost(bumps.profile, _others(bumps))
+    # Differences of a Gaussian's moments lose their digits in a box much narrower than it.
+    closed = bumps.profile.gaussian and not bumps.traced
+    closed = closed and (reach.widths < 10 * domain.span)[domain.has(CLOSED)].all()
+    integrate = partial(_over_copies, bumps, domain, numbers, _normal if closed else _by_quadrature)
+    nodes = 4 if closed else integrals.NODES * integrals.section_cost(bumps.profile, _others(bumps))
     size = max(1, plans.HOST_CHUNK // (len(numbers) * bumps.dim * nodes))
     if bumps.traced:
         return map_chunks(integrate, each, size, True).swapaxes(0, 1) * factor
@@ -123,35 +128,22 @@ def _folded(bumps: Bumps) -> Array:
     return results
 
 
-def _by_quadrature(bumps: Bumps, domain: Domain, numbers: Array, each: Bump) -> Array:
+def _over_copies(bumps: Bumps, domain: Domain, numbers: Array, rule: Any, each: Bump) -> Array:
     """Axes are kernels, nodes, copies of the domain, and coordinates."""
-    xp, widths, profile = (
-        namespace(each.point, each.factor, each.lift, bumps.root, domain.low),
-        bumps.widths,
-        bumps.profile.radial,
-    )
+    xp, widths = namespace(*each, bumps.root, domain.low), bumps.widths
+    own = calls.take(each, (slice(None), None))
     low, high = (
-        standardise(domain.copy(end, numbers), calls.take(each, (slice(None), None)), widths)[
-            :, None
-        ]
-        for end in domain.ends
+        standardise(domain.copy(end, numbers), own, widths)[:, None] for end in domain.ends
     )
-    low, high = xp.minimum(low, high), xp.maximum(low, high)
-    (nodes,), weights = integrals.box_rule(1)
-    nodes, weights, lift = (
-        nodes[:, None, None],
-        weights[:, None, None],
-        each.lift[:, None, None, None],
-    )
-    others = _others(bumps)
-    u, slopes = integrals.interval(profile, low, high, lift, others + 1, nodes)
-    logs = integrals.log_section(profile, lift + u * u, others)
-    logs = logs + log_positive(slopes * weights * domain.exists(numbers))
-    shares = xp.exp(logs - log_total(logs.reshape(len(u), -1, bumps.dim), axis=1)[:, None, None])
+    ends = xp.minimum(low, high), xp.maximum(low, high)
+    u, shares = rule(bumps, each.lift[:, None, None, None], *ends)
+    shares = shares * domain.exists(numbers)
+    shares = shares / shares.sum(axis=(1, 2), keepdims=True)
+
     # Within one copy, folding is a shift or a reflection.
-    point, u = each.point[:, None, :], u * each.factor[:, None, None, None]
+    u = u * each.factor[:, None, None, None]
     mirrors = domain.mirrored & (numbers % 2 == 1)
-    shifts = (domain.copy(point, np.where(mirrors, numbers, -numbers)) - point) / widths
+    shifts = (domain.copy(own.point, np.where(mirrors, numbers, -numbers)) - own.point) / widths
     moved = shifts[:, None] + np.where(mirrors, -1, 1) * u
 
     def average(values: Array) -> Array:
@@ -160,3 +152,24 @@ def _by_quadrature(bumps: Bumps, domain: Domain, numbers: Array, each: Bump) -> 
     mean = average(moved)
     spread = average((moved - mean[:, None, None]) ** 2)
     return xp.stack([mean, spread, average(moved * u) / average(u * u)], axis=1)
+
+
+def _by_quadrature(bumps: Bumps, lift: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Nodes between the ends, and their masses up to a factor."""
+    profile, others = bumps.profile.radial, _others(bumps)
+    nodes, weights = (part.reshape(-1, 1, 1) for part in integrals.box_rule(1))
+    u, slopes = integrals.interval(profile, low, high, lift, others + 1, nodes)
+    logs = integrals.log_section(profile, lift + u * u, others) + log_positive(slopes * weights)
+    return u, namespace(logs).exp(logs - constant(logs).max(axis=(1, 2), keepdims=True))
+
+
+def _normal(bumps: Bumps, lift: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Likewise: two nodes with the mass, mean and variance of a Gaussian between the ends."""
+    low, high = low.clip(-30, 30), high.clip(-30, 30)
+    mass = normal_mass(low, high)
+    first, last = (
+        np.exp(-(end**2) / 2 - LOG_ROOT_TWO_PI) / mass.clip(1e-300) for end in (low, high)
+    )
+    mean = first - last
+    deviation = (1 + low * first - high * last - mean**2).clip(0) ** 0.5
+    return mean + deviation * np.array([-1, 1])[:, None, None], mass.repeat(2, axis=1)

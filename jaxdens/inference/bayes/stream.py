@@ -14,6 +14,7 @@ from jaxdens.inference import reading
 from jaxdens.inference.chunks import Rows
 from jaxdens.inference.model import Model
 from jaxdens.inference.running import stage
+from jaxdens.inference.sufficient import condense
 
 Batch = dict[str, tuple[Any, Array]]  # For each group, standardised rows and their masses.
 History = tuple[Batch, ...]
@@ -34,7 +35,7 @@ def open_model(source: Any, data: Any, prior: Any, **options: Any) -> tuple[Mode
         model = reading.read_prior(source, prior, **options)
     else:
         model = reading.read_model(source, data, prior, **options)
-        history = (_unpadded(model.case.groups, model.case.size),)
+        history = (_as_batch(model, model.case.groups, model.case.size),)
     for name in model.free if not callable(prior) else ():
         if name not in model.priors:
             raise ValueError(f"{name} has no prior; give it one, or hold it with fixed=")
@@ -68,7 +69,7 @@ def read_batch(model: Model, data: Any, **options: Any) -> tuple[Model, Batch | 
             f"each row of data must have shape {str(known)[1:-1]}, not {str(found)[1:-1]}"
         )
     groups, size = reading.read_more(model, data, **options)
-    batch = _unpadded(groups, size)
+    batch = _as_batch(model, groups, size)
     if model.family and layout and not (layout.flat or layout.columns):
         model = model.replace(form=model.form._replace(layout=Layout.of(data, (layout.dim,))))
     if not (model.family or function):
@@ -125,12 +126,13 @@ def _without_rows(model: Model) -> Model:
     return model.with_case(groups={}, stand_ins={}, size=np.zeros(()))
 
 
-def _unpadded(groups: dict[str, Rows], size: Array) -> Batch:
-    def cut(rows: Rows) -> Any:
+def _as_batch(model: Model, groups: dict[str, Rows], size: Array) -> Batch:
+    def cut(group: str, rows: Rows) -> Any:
         data, mass = jax.tree.map(lambda leaf: leaf[: rows.used], rows[:2])
+        data, mass = condense(model.family, data, mass) if group == "exact" else (data, mass)
         return data, mass * (1.0 + 0 * size if is_traced(size) else 1.0)  # Bad input made it NaN.
 
-    return {group: cut(rows) for group, rows in groups.items()}
+    return {group: cut(group, rows) for group, rows in groups.items()}
 
 
 def _length(batch: Batch) -> int:
