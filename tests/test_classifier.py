@@ -326,3 +326,9 @@ def test_refusals():
         jd.fit_classifier(IRIS, SPECIES[1:])
     with pytest.raises(TypeError, match="needs normal classes"):
         jd.BayesClassifier([jd.Normal(), jd.Cauchy()]).boundary(0, 1)
+
+
+def test_a_table_of_losses_names_the_rejection():
+    loss = pd.DataFrame({"b": [0.1, 0, 1], "a": [0.1, 1, 0]}, index=["ask", "b", "a"])
+    clf = jd.BayesClassifier({"a": jd.Normal(0, 1), "b": jd.Normal(4, 1)}, loss=loss)
+    assert clf.predict([0, 4, 2]).tolist() == clf.decisions.tolist() == ["a", "b", "ask"]

@@ -167,3 +167,16 @@ def test_singular_traced_data_give_nan(rule):
     evaluate = jax.jit(lambda data: jd.KDE(data, rule).logpdf(data[0]))
     assert np.isnan(evaluate(np.outer(oracles.normal_scores(30), [1, 0.1])))
     assert np.isnan(evaluate(np.full(6, 0.1)))
+
+
+@pytest.mark.parametrize("light", [1.0, 1e-30, 1e-44])
+@pytest.mark.parametrize("bounds", [None, (0, 40)])
+def test_traced_float32_densities_keep_their_digits_until_they_underflow(light, bounds):
+    data, weights, x = np.array([0.5, 15.0]), np.array([1, light]), np.linspace(0, 39, 157)
+    images = [data] if bounds is None else [data, -data]
+    terms = [np.log(weights / weights.sum()) - (x[:, None] - own) ** 2 / 2 for own in images]
+    expected = np.logaddexp.reduce(np.hstack(terms), axis=1) - np.log(2 * np.pi) / 2
+    kde = jd.KDE(data, 1.0, weights=weights, bounds=bounds)
+    logs, values = jax.jit(lambda x: (kde.logpdf(x), kde.pdf(x)))(x)
+    np.testing.assert_allclose(logs, expected, rtol=1e-6)
+    np.testing.assert_allclose(values, np.exp(expected), rtol=3e-5, atol=2e-38)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdens.boundary import calls, streams
@@ -14,7 +15,7 @@ from jaxdens.boundary.grids import Grid
 from jaxdens.boundary.lattices import Lattice
 from jaxdens.boundary.tiles import Tiles
 from jaxdens.engine import plans
-from jaxdens.engine.arrays import Array, is_traced
+from jaxdens.engine.arrays import Array, constant, is_traced
 from jaxdens.engine.methods import Method, Queries, methods
 from jaxdens.engine.planner import Planner
 from jaxdens.engine.profiles import Profile
@@ -65,7 +66,7 @@ class KernelSum:
         report = [] if report is None else report
         if self._hidden or is_traced(points):
             report.append((len(points), "the exact sum"))
-            return self._traced(points, skip)
+            return self._traced(points, skip, least)
         pairs, dim = len(points) * len(self._arrays[0]), points.shape[1]
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if not (
@@ -151,7 +152,7 @@ class KernelSum:
                 total = np.logaddexp(total, part._exact(points, own, []))
         return total
 
-    def _traced(self, points: Array, skip: Array) -> Array:
+    def _traced(self, points: Array, skip: Array, least: Array) -> Array:
         dtype = jax.dtypes.canonicalize_dtype(self._dtype)
         if self._hidden:
             sources, frame = self._prepare(dtype)
@@ -160,6 +161,8 @@ class KernelSum:
                 sources, frame = self._prepare(dtype)
                 self._unpadded[dtype] = calls.to_device(sources), frame
             sources, frame = self._unpadded[dtype]
+        if is_traced(least) or least > -math.inf:
+            sources = sources._replace(least=constant(jnp.asarray(least - frame.log_weight, dtype)))
         return sum_at(points, skip, sources, fresh(frame), partial(traced_sums, self._profile))
 
     def _prepare(self, dtype: Any) -> tuple[Sources, Frame]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -29,15 +29,15 @@ def _exp2_coefficients(degree: int) -> list[float]:
     return [1.0, *series.truncate(degree).convert(kind=np.polynomial.Polynomial).coef.tolist()]
 
 
-@jax.custom_jvp
-def polynomial_exp(x: Array) -> Array:
-    """``exp(x)`` for ``x`` short of overflow. Underflow, minus infinity and NaN give zero.
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def polynomial_exp(x: Array, lift: int = 0) -> Array:
+    """``2^lift exp(x)``, short of overflow. Underflow, minus infinity and NaN give zero.
 
     With ``x / log 2 = k + f``, a polynomial gives ``2^f``, and ``k`` is written straight into a
     float's exponent bits. The relative error is within ``(4 + |x|)`` rounding steps.
     """
     info = np.finfo(x.dtype)
-    bias = info.maxexp - 1
+    bias = info.maxexp - 1 + lift
     x = x * (1 / math.log(2))
     x = lax.select(x > -bias, x, lax.full_like(x, -bias))  # `maximum` would also test for NaN.
     whole = lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
@@ -47,4 +47,7 @@ def polynomial_exp(x: Array) -> Array:
     return polynomial(_exp2_coefficients(10 if x.dtype == jnp.float64 else 5), x - whole) * power
 
 
-polynomial_exp.defjvps(lambda tangent, value, _: tangent * value)
+@polynomial_exp.defjvp
+def _polynomial_exp_jvp(lift: int, primals: tuple[Array], tangents: tuple[Array]) -> Array:
+    value = polynomial_exp(*primals, lift)
+    return value, tangents[0] * value

@@ -23,6 +23,7 @@ from jaxdens.engine.tiling import Used, reduce_pairs
 
 # How many rounding steps whitening may cost a log sum: 1e-4 in float32 and 1.5e-11 in float64.
 _LOSS_ALLOWED = {"float32": 2.0**10, "float64": 2.0**16}
+_LIFT = 80
 _HALF_LOG2_E = math.log2(math.e) / 2
 
 
@@ -61,8 +62,8 @@ class Method:
         depth = jnp.where(jnp.isfinite(values), abs(values), 0)
         return jnp.where(loses_digits(queries, sources, depth), jnp.nan, values)
 
-    def total(self, queries: Queries, sources: Sources, used: Used) -> Array:
-        """The sum itself, which may underflow."""
+    def total(self, queries: Queries, sources: Sources, used: Used, lift: int = 0) -> Array:
+        """The sum itself, times ``2^lift``, which may underflow."""
         near, far, metric, tile = self._arrange(queries, sources, used)
         profile = self.profile
         binary = tile is None and profile.gaussian and near.point.dtype == np.float32
@@ -80,7 +81,7 @@ class Method:
             elif binary:
                 height = binary_gaussian(query, end, metric)
             else:
-                height = self._exp(log_height(profile, query, end, metric))
+                height = self._exp(log_height(profile, query, end, metric), lift)
             return unless_skipped(query, end, height * weight, 0)
 
         return reduce_pairs(term, near, (far, sources.rows.weights), metric, tile, used)
@@ -123,21 +124,30 @@ class Method:
         )
         return near, far, metric, tile
 
-    def _exp(self, x: Array) -> Array:
+    def _exp(self, x: Array, lift: int = 0) -> Array:
         native = self.platform.native_exp and x.dtype == np.float32
-        return jnp.exp(x) if native else polynomial_exp(x)
+        return jnp.exp(x) if native else polynomial_exp(x, lift)
 
     def _plain_sum(self, queries: Queries, sources: Sources, used: Used) -> Array:
         profile, rows = self.profile, sources.rows
-        total = self.total(queries, sources, used)
+        # The polynomial can raise every term for nothing, which puts off underflow.
+        lift = 0 if profile.compact or self.platform.native_exp else _LIFT
+        total = self.total(queries, sources, used, lift)
         info = np.finfo(total.dtype)
-        sure = total > least_sure(sources)
+        lightest = rows.log_weights.min() - float(np.log(info.tiny))
+        # A weight that has itself underflowed gains nothing by the lift.
+        floor = least_sure(sources) * jnp.where(lightest > 0, 1.0, 2.0**lift)
+        sure = total > floor
         if profile.compact:
             # Zero is the true sum unless a term inside the support could have underflowed.
             factors = queries.points.shape[1] if profile.product else 1
             least = 0 if profile.coefficients[0] else factors * float(np.log(info.eps))
-            sure |= (total == 0) & (rows.log_weights.min() + least > float(np.log(info.tiny)))
-        return jnp.where(sure, jnp.log(total), jnp.nan)
+            sure |= (total == 0) & (lightest + least > 0)
+        if sources.least is not None:
+            sure |= sources.least > jnp.log(2 * floor) - lift * math.log(2)
+        lowered = total * 2.0**-lift
+        logs = jnp.where(total > 1, jnp.log(lowered), jnp.log(total) - lift * math.log(2))
+        return jnp.where(sure, logs, jnp.nan)
 
     def _shifted_sum(self, queries: Queries, sources: Sources, used: Used) -> Array:
         near, far, metric, tile = self._arrange(queries, sources, used)

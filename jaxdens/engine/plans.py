@@ -209,7 +209,7 @@ def likelihood_tile(
     """The tile for any formula of a query and a source that have up to ``width`` numbers each."""
     totals = max(256, platform.totals // 8 // width)
     queries = _even_part(queries, platform.queries // (4 if padded and queries <= 4096 else 1))
-    step = max(1, sources // 8) if padded else sources
+    step = max(1, sources // (8 if padded else 2 if platform.host else 1))
     unroll = min(platform.unroll // 2, step)
     return Tile(queries, _even_part(-(-step // unroll), max(1, totals // queries)), unroll)
 
@@ -320,6 +320,9 @@ def choose_tile(
     if reverse and rows == 1:
         # Under `vmap` each query arrives alone, and the batch multiplies the tile unseen.
         lanes = min(lanes, 64)
+    if platform.host and not padded:
+        # XLA inlines a loop of one step into the sum of its lanes, which is then 25 times slower.
+        lanes = min(lanes, max(1, depth // 4))
     lanes = _even_part(depth, lanes)
     return Tile(_even_part(rows, max(16, totals // lanes), multiple=16), lanes, unroll)
 

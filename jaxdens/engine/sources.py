@@ -32,6 +32,7 @@ class Sources(NamedTuple):
     rows: Rows
     metric: Array  # 1 / h^2, shared or per axis; or a matrix W with u = (x - x_i) W.
     centre: Array = None
+    least: Array = None  # A log sum below this may be given as any value below it.
 
 
 class Frame(NamedTuple):

@@ -165,7 +165,7 @@ class Bumps(Pytree):
             cost = integrals.section_cost(self.profile, self.hidden) * self.dim
             return self.log_mean(formula, Queries(points, own), cost)
 
-        return self.folded(evaluate, local[:, None], self.sums()[1])
+        return self.folded(evaluate, local[:, None], self.sums()[1], least)
 
     def at_own_centres(self) -> Array:
         """Each kernel's log density at its own centre, where a fold may add to it."""
@@ -183,7 +183,7 @@ class Bumps(Pytree):
 
         return self.folded(evaluate, self.points[:, None], self.sums()[1])
 
-    def folded(self, evaluate: Any, places: Array, top: Array) -> Array:
+    def folded(self, evaluate: Any, places: Array, top: Array, least: float = -np.inf) -> Array:
         """`folding.add_copies`, or for many axes a formula that adds them up along each."""
         if self.domain is None or not len(places):
             return evaluate(places, slice(None))
@@ -192,7 +192,7 @@ class Bumps(Pytree):
             numbers, factor = folding.numbers_by_axis(domain, reach)
             return evaluate(places, slice(None), numbers) * factor
         traced = self.traced or is_traced(places)
-        return folding.add_copies(evaluate, places, domain, reach, top, traced)
+        return folding.add_copies(evaluate, places, domain, reach, top, least, traced)
 
     def folds_apart(self) -> bool:
         """Whether to add each pair's copies axis by axis, since a point has too many."""
@@ -287,4 +287,4 @@ class Bumps(Pytree):
 
     def _by_sums(self, local: Array, skip: Array, least: float, report: Any) -> Array:
         total, peak = self.sums()
-        return total(local, skip, least - peak, report) + peak
+        return total(local, skip, least if least == -np.inf else least - peak, report) + peak

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -317,7 +318,9 @@ class KDE(ProperDensity):
 
     def _pdf(self, points: Array) -> Array:
         # Values too small for the result's dtype need no work, which spares a map's empty parts.
-        least = float(np.log(np.finfo(self._dtype).smallest_subnormal)) - 1
+        traced = is_traced(points) or self._bumps.traced
+        dtype = jax.dtypes.canonicalize_dtype(self._dtype) if traced else self._dtype
+        least = float(np.log(np.finfo(dtype).smallest_subnormal)) - 1
         return _exp(self._bumps.log_density(self._bumps.local(points, wrapped=True), least))
 
     def _sample(self, n: int, random: Random) -> Array:

@@ -92,14 +92,23 @@ def numbers_by_axis(domain: Domain, reach: Reach) -> tuple[tuple[int, ...], Arra
 
 
 def add_copies(
-    evaluate: Evaluate, places: Array, domain: Domain, reach: Reach, top: Array, traced: bool
+    evaluate: Evaluate,
+    places: Array,
+    domain: Domain,
+    reach: Reach,
+    top: Array,
+    least: float,
+    traced: bool,
 ) -> Array:
-    """The log of the sum over the copies of ``(m, e, d)`` places. No log value exceeds ``top``."""
+    """The log of the sum over the copies of ``(m, e, d)`` places.
+
+    No log value exceeds ``top``, and one below ``least`` may be given as any value below it.
+    """
     if traced:
-        return _add_traced(evaluate, jnp.asarray(places), fresh(domain), fresh(reach), top)
+        return _add_traced(evaluate, jnp.asarray(places), fresh(domain), fresh(reach), top, least)
     total = evaluate(places, slice(None))
     with np.errstate(all="ignore"):
-        limits = reach.radius(top + reach.depth - total) ** 2 + np.zeros(len(total))
+        limits = reach.radius(top + reach.depth - total.clip(least)) ** 2 + np.zeros(len(total))
         for copies, rows in _batches(_near_copies(places, limits, domain, reach)):
             order = rows.argsort(kind="stable")
             rows, starts = rows[order], np.flatnonzero(np.diff(rows[order], prepend=-1))
@@ -164,7 +173,7 @@ def _batches(parts: Iterator[tuple[Array, Array]]) -> Iterator[tuple[Array, ...]
 
 
 def _add_traced(
-    evaluate: Evaluate, places: Array, domain: Domain, reach: Reach, top: Array
+    evaluate: Evaluate, places: Array, domain: Domain, reach: Reach, top: Array, least: float
 ) -> Array:
     """One loop, whose steps do nothing for a copy that no place needs."""
     table, factor = numbers(domain, reach)
@@ -175,7 +184,9 @@ def _add_traced(
         copies = domain.copy(places, number)
         gaps = reach.gaps(copies)
         gaps = gaps.sum(axis=1) if reach.adds_up else gaps.max(axis=1)
-        needed = ~(gaps > reach.radius(top + reach.depth - total) ** 2) & ~jnp.isnan(total)
+        needed = ~(gaps > reach.radius(top + reach.depth - total.clip(least)) ** 2) & ~jnp.isnan(
+            total
+        )
         return if_any(
             needed, lambda: log_add(total, evaluate(copies, slice(None)).astype(dtype)), total
         ), None
