@@ -98,6 +98,8 @@ def _measure(case: Case, contender: Contender) -> tuple[Any, dict[str, Any]]:
         start = time.perf_counter()
         answer = np.asarray(call())  # This waits for a device to finish.
         times.append(time.perf_counter() - start)
+        if times[0] > _LONG_SECONDS and not {"jax", "pykeops", "torch"} & sys.modules.keys():
+            times.append(times[0])  # Nothing was compiled, so another call would take as long.
     answer, units = case.digest(answer) if case.digest else (answer, 1)
     return answer.astype(np.float64), {
         "first_s": times[0],

@@ -22,12 +22,10 @@ from jaxdens.engine.special import log1mexp, special
 
 
 class Univariate(ProperDensity):
-    """A density on the line, or a law on the whole numbers.
+    """A density on the line, or a law on the whole numbers."""
 
-    A subclass states its `_range`, and writes formulas that need hold only within it. They receive
-    NumPy arrays alone, or JAX arrays alone.
-    """
-
+    # A subclass states its range, and writes formulas that need hold only within it. They receive
+    # NumPy arrays alone, or JAX arrays alone.
     _range: ClassVar[tuple[int | None, int | None]] = (None, None)
     _discrete: ClassVar[bool] = False
     _layout = Layout(1, flat=True)

@@ -105,7 +105,13 @@ def contours(
     width, dashes = style.get("linewidth", 0.8), style.get("linestyle", "solid")
     lines = ax.contour(x, y, values, levels, colors=[colour], linewidths=width, linestyles=dashes)
     if labelled:
-        texts = (f"{100 * mass:g}%" for mass in masses[::-1][kept])
-        ax.clabel(lines, fmt=dict(zip(levels, texts, strict=True)), colors="black", fontsize=8)
+        texts = {
+            level: f"{100 * m:g}%" for level, m in zip(levels, masses[::-1][kept], strict=True)
+        }
+        # One label a level, each further round its longest line, so that they do not collide.
+        longest = [max(parts, key=len) for parts in lines.allsegs if any(map(len, parts))]
+        places = [line[len(line) * (2 * k + 1) // 7 % len(line)] for k, line in enumerate(longest)]
+        if places:
+            ax.clabel(lines, fmt=texts, manual=places, colors="black", fontsize=8)
     if "label" in style:  # A legend has no entry for contours.
         ax.plot([], [], color=colour, label=style["label"])
