@@ -79,6 +79,14 @@ def jitted(data, x, function, gradient=None):
     return partial(jax.jit(call), *jax.device_put((data, x)))
 
 
+def mapped(data, x, function, count):
+    """``count`` estimates under ``vmap``, each with its own rows and queries."""
+    import jax
+
+    parts = (array.reshape(count, -1, array.shape[1]) for array in (data, x))
+    return jitted(*parts, jax.vmap(partial(function, method="logpdf")))
+
+
 def sklearn_kde(data, x, kernel, bandwidth):
     from sklearn.neighbors import KernelDensity
 
@@ -136,6 +144,12 @@ def _cases():
     for dim in (1, 2, 8):
         for k, name in enumerate(("data", "queries")):
             yield _case(f"gradient in {name}", 6000, 3000, dim, *_jitted(gradient=k), **single)
+    for count, n, m, dim in [(200, 1000, 100, 1), (70, 4000, 500, 3), (2000, 300, 1, 2)]:
+        ours_mapped = _ours(mapped, "jaxdens, jit", function=_ours_traced, count=count)
+        setup = partial(mapped, function=_jax_scipy, count=count)
+        both = ours_mapped, Contender("jax.scipy, jit", setup, ("jax.scipy.stats",))
+        inputs = partial(correlated, count * n, count * m, dim, "float32")
+        yield Case(f"vmap, float32, d={dim}, {count} of {n}x{m}", inputs, both, 2e-4, count * n * m)
     for kernel, reach in [("epanechnikov", 5**0.5), ("exponential", 1)]:
         setup = partial(sklearn_kde, kernel=kernel, bandwidth=0.2 * reach)
         peer = Contender("scikit-learn", setup, ("sklearn.neighbors",))

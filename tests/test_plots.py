@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.stats import poisson
 from matplotlib import pyplot
 from scipy import stats
 
@@ -103,6 +104,7 @@ def test_a_fit_lies_over_its_data_beside_a_qq_plot(rng):
     main, side = jd.plot(fit)
     heights, edges, _ = main.patches[0].get_data()
     np.testing.assert_allclose(heights, np.histogram(x, edges)[0] / 150 / np.diff(edges))
+    assert heights @ np.diff(edges) == pytest.approx(1)
     law = stats.gamma(fit.params["shape"], scale=1 / fit.params["rate"])
     expected = law.ppf((np.arange(150) + 0.5) / 150), np.sort(x)
     np.testing.assert_allclose(side.lines[1].get_data(), expected)
@@ -188,6 +190,95 @@ def test_regions_are_the_decisions(table, dim):
     assert ax.get_xlabel() == "mass"
 
 
+def test_a_small_distant_peak_is_shown_but_not_a_heavy_tail(rng):
+    x = np.r_[rng.normal(size=970), rng.normal(200, 1, 30)]
+    for shown in jd.KDE(x, bandwidth=0.3), jd.fit_mle(jd.Normal, x):
+        assert np.ravel(jd.plot(shown))[0].get_xlim()[1] > 202
+    assert np.ptp(jd.plot(jd.Cauchy()).get_xlim()) < 150
+
+
+def test_narrow_clusters_have_their_contours():
+    kde = jd.KDE([[0.0, 0.0], [333.0, 1000.0]], bandwidth=0.1)
+    rings = jd.plot(kde, mass=0.95).collections[1].allsegs[0]
+    assert len(rings) >= 2
+    radii = np.linalg.norm(np.concatenate(rings)[:, None] - [[0, 0], [333, 1000]], axis=2).min(1)
+    np.testing.assert_allclose(radii, 0.1 * stats.chi(2).ppf(0.95), rtol=0.05)
+
+
+def test_single_precision_far_from_zero_keeps_its_window(rng):
+    x, y = jd.plot(jd.KDE(1.7e9 + rng.normal(size=99), dtype="float32")).lines[0].get_data()
+    assert np.ptp(x) < 12
+    assert np.trapezoid(y, x) == pytest.approx(1, abs=1e-2)
+
+
+def test_marginals_keep_their_height_at_a_wall(rng):
+    kde = jd.KDE(rng.random((3000, 2)), 0.1, kernel="epanechnikov", period=[1, None])
+    x, y = jd.plot(kde, columns=0).lines[0].get_data()
+    np.testing.assert_allclose(y[(x > 0) & (x < 1)], 1, atol=0.2)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_an_overlay_takes_the_order_and_panels_of_the_first(table, dim):
+    table, (_, whole) = table.iloc[:, :dim], pyplot.subplots()
+    first = np.ravel(jd.plot(jd.KDE(table), whole))
+    second = np.ravel(jd.plot(jd.KDE(table.iloc[:, ::-1]), whole))
+    assert list(first) == list(second)
+    panel = first[0 if dim == 2 else 3]
+    assert (first[-dim % len(first)].get_xlabel(), panel.get_ylabel()) == ("mass", "age")
+    np.testing.assert_allclose(panel.collections[0].levels, panel.collections[2].levels, rtol=0.05)
+
+
+def test_columns_may_have_numbers_for_names(table):
+    years, shifted = (jd.KDE(table.set_axis(names, axis=1)) for names in ([9, 8, 7], [1, 2, 3]))
+    assert jd.plot(years, columns=7).get_xlabel() == "7"
+    assert jd.plot(shifted)[2, 1].get_xlabel() == "2"
+    assert shifted.marginal([3, 1]).mean() == pytest.approx(table.mean()[["size", "mass"]].array)
+    with pytest.raises(ValueError, match="could be names or places"):
+        shifted.marginal(1)
+
+
+def test_bars_follow_counts_and_rounding(rng):
+    x = rng.normal(size=20_000).round(1)
+    values, counts = np.unique(x, return_counts=True)
+    axes = jd.plot(jd.fit_mle(jd.Normal, x))
+    jd.plot(jd.fit_mle(jd.Normal, values, counts=counts), axes)
+    ((heights, edges, _),) = [patch.get_data() for patch in axes[0].patches]
+    np.testing.assert_allclose(np.diff(edges), 0.1)
+    np.testing.assert_allclose(heights[heights > 0], counts / 2000)
+    jd.plot(jd.fit_mle(jd.Normal, x + 3), axes)
+    assert len(axes[0].patches) == 2
+    assert jd.plot(jd.KDE(x), axes) is axes[0]
+
+
+def test_a_scatter_follows_the_weights(rng):
+    x = rng.normal(size=(4000, 2))
+    fit = jd.fit_mle(jd.MultivariateNormal, x, weights=np.exp(x[:, 0]))
+    dots = jd.plot(fit)[0].collections[-1].get_offsets()
+    assert list(dots.mean(axis=0)) == pytest.approx([1, 0], abs=0.15)
+    heights, edges, _ = jd.plot(fit, columns=0).patches[0].get_data()
+    assert heights @ np.diff(edges**2) / 2 == pytest.approx(1, abs=0.15)
+
+
+def test_a_function_of_counts_is_drawn_at_whole_numbers(rng):
+    counts = rng.poisson(40, 500)
+    fit = jd.fit_mle(lambda p, k: poisson.logpmf(k, p["rate"]), counts, init={"rate": 30.0})
+    main, side = jd.plot(fit)
+    for ax in main, jd.plot(fit.density):
+        x, y = ax.lines[0].get_data()
+        np.testing.assert_allclose(y, stats.poisson(counts.mean()).pmf(x), rtol=1e-5)
+        assert y.sum() > 0.99
+    np.testing.assert_allclose(*side.lines[1].get_data(), atol=5)
+
+
+def test_a_slice_is_held_at_the_medians_under_the_priors():
+    classes = [jd.MultivariateNormal([k, 0, 100 * k], np.eye(3)) for k in (0, 1)]
+    classifier = jd.BayesClassifier(classes, priors=[0.01, 0.99])
+    assert float(jd.plot(classifier).get_title().split()[-1]) == pytest.approx(100, abs=0.15)
+    assert jd.plot(classifier, at=pd.Series({2: 5.0}), lw=2).get_title() == "at x2 = 5"
+    with pytest.raises(ValueError, match="column that is shown"):
+        jd.plot(classifier, at={0: 1})
+
+
 def test_what_cannot_be_drawn_is_explained(rng):
     with pytest.raises(TypeError, match=r"plot jd.KDE\(data\)"):
         jd.plot(np.zeros(3))
@@ -195,6 +286,8 @@ def test_what_cannot_be_drawn_is_explained(rng):
         jd.plot(jd.KDE(rng.normal(size=(50, 9))))
     with pytest.raises(ValueError, match="between 0 and 1"):
         jd.plot(jd.Normal(), mass=95)
+    with pytest.raises(AttributeError, match="colour"):
+        jd.plot(jd.KDE(rng.normal(size=(50, 2))), colour="red")
 
 
 @pytest.mark.parametrize(

@@ -242,3 +242,10 @@ def test_a_singular_class_is_shrunk_only_by_default(rng):
     np.testing.assert_array_equal(found, expected)
     with pytest.raises(ValueError, match="singular"):
         BayesClassifier(shrinkage=0).fit(rows, labels)
+
+
+def test_a_rejection_scores_as_a_mistake():
+    rows, labels = np.array([[0.0], [1], [2], [4], [5], [6]]), np.arange(6) // 3
+    model = BayesClassifier(loss=[[0, 1], [1, 0], [0.1, 0.1]], reject="ask").fit(rows, labels)
+    assert model.score([[0], [3], [6]], [0, 0, 1], sample_weight=[1, 2, 1]) == 0.5
+    assert BayesClassifier("knn", k=2, metric="l1").fit(rows, labels).score(rows, labels) == 1

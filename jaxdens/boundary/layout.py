@@ -74,8 +74,15 @@ class Layout:
     def axes(self, axes: Any) -> Array:
         """The numbers of distinct axes, given as numbers or column names, or as just one."""
         names = self.columns or ()
-        axes = axes if isinstance(axes, Iterable) and not isinstance(axes, str) else [axes]
+        axes = list(axes) if isinstance(axes, Iterable) and not isinstance(axes, str) else [axes]
         found = [names.index(k) if isinstance(k, str) and k in names else k for k in axes]
+        if all(k in names for k in axes):  # The names may be numbers themselves.
+            found, places = [names.index(k) for k in axes], found
+            if found != places and all(k in range(self.dim) for k in places):
+                raise ValueError(
+                    f"{axes} could be names or places among the columns {names}; "
+                    "give the columns strings for names"
+                )
         if all(isinstance(k, int | np.integer) and -self.dim <= k < self.dim for k in found):
             numbers = np.array(found, int) % self.dim
             if 0 < len(set(numbers)) == len(numbers):

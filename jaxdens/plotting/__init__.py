@@ -15,7 +15,7 @@ from jaxdens.inference.fit import Fit
 from jaxdens.plotting.decisions import draw_classifier
 from jaxdens.plotting.densities import draw_density
 from jaxdens.plotting.fits import draw_fit
-from jaxdens.plotting.panels import Request
+from jaxdens.plotting.panels import Request, read_style
 from jaxdens.plotting.posteriors import draw_posterior
 
 _DRAW: dict[type, Any] = {
@@ -65,15 +65,16 @@ def plot(
     >>> jd.plot(jd.Gamma(3, 1), Figure().subplots(), color="black").get_ylabel()
     'density'
     """
+    obj = getattr(obj, "classifier_", getattr(obj, "density_", obj))  # As scikit-learn holds them.
     draw = next((draw for kind, draw in _DRAW.items() if isinstance(obj, kind)), None)
     if draw is None:
         raise TypeError(
             f"obj must be a density, fit, posterior or classifier, not a {type(obj).__name__}; "
             "to see data, plot jd.KDE(data)"
         )
-    if at and draw is not draw_classifier:
+    if at is not None and draw is not draw_classifier:
         raise TypeError("at is for classifiers; for a density, plot its conditional()")
     import_extra("matplotlib", "plot", "plot")
-    masses = np.unique(check_masses(mass))
+    masses, held = np.unique(check_masses(mass)), {} if at is None else dict(at)
     with np.errstate(all="ignore"):
-        return draw(obj, Request(ax, columns, bounds, masses, at or {}, style))
+        return draw(obj, Request(ax, columns, bounds, masses, held, read_style(style)))

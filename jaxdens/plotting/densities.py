@@ -7,10 +7,8 @@ import numpy as np
 from jaxdens.densities.base import Density
 from jaxdens.densities.histogram import Histogram
 from jaxdens.engine.arrays import Array
-from jaxdens.plotting.panels import Request, corner, names_of, tint
-from jaxdens.plotting.views import View, window
-
-_NODES = 161  # On each axis of a contour plot.
+from jaxdens.plotting.panels import Request, corner, for_lines, names_of, tint
+from jaxdens.plotting.views import View, nodes_along, window
 
 
 def draw_density(density: Density, request: Request) -> Any:
@@ -22,7 +20,7 @@ def draw_density(density: Density, request: Request) -> Any:
         return draw_corner(whole, shown, box, names, request)
     view, ax = whole.marginal(shown), request.panels(1, 1).item()
     if len(shown) == 1:
-        curve(ax, view, box[0], request.coloured(ax))
+        curve(ax, view, box[0], request.style)
         ax.set(xlabel=names[0], ylabel="probability" if view.discrete else "density")
     else:
         contours(ax, view, box, request.masses, request.coloured(ax), labelled=True)
@@ -50,7 +48,7 @@ def nodes_for(view: View, ends: Array) -> Array:
         steps = np.asarray(steps, np.float64)[np.isfinite(steps)]
         if np.isfinite(heights(view, steps)).all():  # Beside a pole, more nodes only add height.
             sides = (np.nextafter(steps, far) for far in (-np.inf, np.inf))
-            x = np.concatenate([x, np.quantile(view.points, np.linspace(0, 1, 400)), *sides])
+            x = np.concatenate([nodes_along(view.points[:, 0], ends, 500), *sides])
     return np.unique(x[(x >= ends[0]) & (x <= ends[1])])
 
 
@@ -63,17 +61,16 @@ def heights(view: View, x: Array) -> Array:
 def curve(ax: Any, view: View, ends: Array, style: dict[str, Any], factor: float = 1) -> None:
     x = nodes_for(view, ends)
     dots = {"marker": "o", "markersize": 4, "linestyle": ":"} if view.discrete else {}
-    lines = {name: value for name, value in style.items() if name != "cmap"}
-    for line in ax.plot(x, factor * heights(view, x), **dots | lines):
+    for line in ax.plot(x, factor * heights(view, x), **dots | for_lines(style)):
         line.sticky_edges.y.append(0)
     ax.update_datalim([(ends[0], 0)])
     if view.discrete:
         ax.locator_params("x", integer=True)
 
 
-def mesh(box: Array, count: int = _NODES) -> Array:
-    """``(count, count, 2)`` nodes, as matplotlib lays them out."""
-    return np.stack(np.meshgrid(*np.linspace(box[:, 0], box[:, 1], count).T), axis=-1)
+def mesh(*axes: Array) -> Array:
+    """Every pair of the nodes, as matplotlib lays them out."""
+    return np.stack(np.meshgrid(*axes), axis=-1)
 
 
 def contours(
@@ -88,20 +85,18 @@ def contours(
     """The regions of highest density that hold these masses."""
     from matplotlib import pyplot
 
-    nodes, colour = mesh(box), style["color"]
-    values = view.density.pdf(nodes)
+    x, y = (nodes_along(points, ends, 90) for points, ends in zip(view.points.T, box, strict=True))
+    values, colour = view.density.pdf(mesh(x, y)), style["color"]
     # On a level stretch, such as a histogram's cell, the contour goes round the outside.
     levels, kept = np.unique(view.levels(masses[::-1]) * (1 - 1e-6), return_index=True)
-    x, y = nodes[0, :, 0], nodes[:, 0, 1]
     if filled:
         strengths = np.arange(1, len(levels) + 1) / len(levels)
         if "cmap" in style:
-            colours = list(pyplot.get_cmap(style["cmap"])(0.9 * strengths))
+            colours = list(pyplot.get_cmap(style["cmap"])(0.9 * strengths, style.get("alpha")))
         else:
-            colours = [tint(colour, 0.65 * strength) for strength in strengths]
+            colours = [tint(colour, style.get("alpha", 0.65) * strength) for strength in strengths]
         top = 2 * max(values.max(), levels[-1])
-        shared = {name: style[name] for name in ("alpha", "zorder") if name in style}
-        ax.contourf(x, y, values, [*levels, top], colors=colours, **shared)
+        ax.contourf(x, y, values, [*levels, top], colors=colours, zorder=style.get("zorder", 1))
     width, dashes = style.get("linewidth", 0.8), style.get("linestyle", "solid")
     lines = ax.contour(x, y, values, levels, colors=[colour], linewidths=width, linestyles=dashes)
     if labelled:
@@ -112,6 +107,6 @@ def contours(
         longest = [max(parts, key=len) for parts in lines.allsegs if any(map(len, parts))]
         places = [line[len(line) * (2 * k + 1) // 7 % len(line)] for k, line in enumerate(longest)]
         if places:
-            ax.clabel(lines, fmt=texts, manual=places, colors="black", fontsize=8)
+            ax.clabel(lines, fmt=texts, manual=places, inline=False, colors="black", fontsize=8)
     if "label" in style:  # A legend has no entry for contours.
         ax.plot([], [], color=colour, label=style["label"])

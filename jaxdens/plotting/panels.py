@@ -23,10 +23,22 @@ class Request(NamedTuple):
     style: dict[str, Any]
 
     def shown(self, layout: Layout, most: int = MOST_SHOWN) -> Array:
-        """The numbers of the axes to show."""
-        if self.columns is None and layout.dim > most:
+        """The numbers of the axes to show. Over an earlier picture of them, they take its order."""
+        if self.columns is not None:
+            return layout.axes(self.columns)
+        if layout.dim > most:
             raise ValueError(f"there are {layout.dim} axes; pick up to {most} with columns=")
-        return np.arange(layout.dim) if self.columns is None else layout.axes(self.columns)
+        names = names_of(layout)
+        drawn = [name for name in self.labels() if name in names]
+        same = sorted(drawn) == sorted(names)
+        return np.array([names.index(name) for name in drawn]) if same else np.arange(layout.dim)
+
+    def labels(self) -> list[str]:
+        """Those of the given axes: first along the bottom, then up the side."""
+        given = np.ravel([] if self.ax is None else self.ax)
+        parts = [part for ax in given for part in (ax, *ax.child_axes)]
+        labels = [ax.get_xlabel() for ax in parts] + [ax.get_ylabel() for ax in parts]
+        return list(dict.fromkeys(labels))
 
     def box(self, layout: Layout, shown: Array, default: Array) -> Array:
         """``(shown, 2)`` ends. The default has a row for every axis."""
@@ -46,10 +58,14 @@ class Request(NamedTuple):
         given = np.array(self.ax, object)
         if given.size == rows * columns:
             return given.reshape(rows, columns)
+        if given.shape == (2,) and rows * columns == 1:  # A fit beside its Q-Q plot.
+            return given[:1, None]
         if given.size != 1:
             raise ValueError(f"ax must be one Axes or {rows} x {columns}, not {given.size} of them")
         whole = given.item()
         whole.set_axis_off()
+        if len(whole.child_axes) == rows * columns:
+            return np.array(whole.child_axes, object).reshape(rows, columns)
         parts = [
             whole.inset_axes((j / columns, 1 - (i + 1) / rows, 0.92 / columns, 0.88 / rows))
             for i, j in np.ndindex(rows, columns)
@@ -58,13 +74,27 @@ class Request(NamedTuple):
 
     def coloured(self, ax: Any) -> dict[str, Any]:
         """The style, with the axes' next colour unless it has one."""
-        from matplotlib.cbook import normalize_kwargs
-        from matplotlib.lines import Line2D
+        return self.style if "color" in self.style else self.style | {"color": next_colour(ax)}
 
-        style = normalize_kwargs(self.style, Line2D)
-        (probe,) = ax.plot([], [], color=style.get("color"))
-        probe.remove()
-        return style | {"color": probe.get_color()}
+
+def read_style(style: dict[str, Any]) -> dict[str, Any]:
+    """Under matplotlib's full names. It refuses any that a line does not have."""
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    style = normalize_kwargs(style, Line2D)
+    Line2D([], [], **for_lines(style))
+    return style
+
+
+def for_lines(style: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in style.items() if name != "cmap"}
+
+
+def next_colour(ax: Any) -> Any:
+    (probe,) = ax.plot([], [])
+    probe.remove()
+    return probe.get_color()
 
 
 def names_of(layout: Layout) -> list[str]:
@@ -111,17 +141,26 @@ def corner(
 
 def draw_intervals(request: Request, centres: dict[str, Array], ends: dict[str, Any]) -> Any:
     """A panel for each parameter, with a line for each of its elements."""
-    names = list(ends) if request.columns is None else np.ravel(request.columns).tolist()
-    names = [list(ends)[k] for k in Layout(len(ends), columns=tuple(ends)).axes(names)]
+    layout = Layout(len(ends), columns=tuple(ends))
+    shown = request.shown(layout, len(ends))
+    names = [list(ends)[k] for k in shown]
     tall = any(np.ndim(centres[name]) for name in names)
     grid = request.panels(len(names), 1, (6.4, 0.4 + (2.2 if tall else 0.9) * len(names)))[:, 0]
-    style = request.coloured(grid[0])
+    style = for_lines(request.coloured(grid[0]))
     for ax, name in zip(grid, names, strict=True):
         centre, low, high = (np.ravel(part) for part in (centres[name], *ends[name]))
         places = np.arange(len(centre))
         ax.hlines(places, low, high, color=tint(style["color"], 0.6))
-        ax.plot(centre, places, **{"marker": "o", "markersize": 4, "linestyle": ""} | style)
+        sure = ~np.isnan(low)  # A fit that failed has no interval.
+        dots = {"marker": "o", "markersize": 4, "linestyle": ""} | style
+        ax.plot(centre[sure], places[sure], **dots)
+        ax.plot(centre[~sure], places[~sure], "x", color=style["color"])
         ax.set(xlabel=name, ylim=(len(centre) - 0.5, -0.5))
         ax.set_yticks(places[:: len(places) // 10 + 1] if np.ndim(centres[name]) else [])
+    if request.bounds is not None:
+        limits = np.zeros((layout.dim, 2))
+        limits[shown] = [ax.get_xlim() for ax in grid]
+        for ax, pair in zip(grid, request.box(layout, shown, limits), strict=True):
+            ax.set_xlim(pair)
     grid[0].set_title(f"estimates with {100 * request.masses[-1]:g}% intervals")
     return grid if len(grid) > 1 else grid[0]

@@ -26,7 +26,7 @@ def draw_posterior(posterior: Posterior, request: Request) -> Any:
         for key in asked
         for label in [label for label, (name, _) in elements.items() if name == key] or [key]
     ]
-    shown = layout.axes(labels)
+    shown = request.shown(layout, layout.dim) if request.columns is None else layout.axes(labels)
     if len(shown) > MOST_SHOWN and set(asked) <= free.keys():
         return draw_intervals(request, posterior.median(), ends)
 
@@ -43,7 +43,9 @@ def draw_posterior(posterior: Posterior, request: Request) -> Any:
         ax.fill_between(x, heights(view, x)[:, 0], color=tint(style["color"], 0.25), linewidth=0)
         digits = int(np.log10(1 + max(-low, high) / (high - low))) + 3
         text = f"{100 * level:g}%: {low:.{digits}g} to {high:.{digits}g}"
-        ax.set_title(text, fontsize="small" if len(shown) > 1 else None)
+        ax.set_title(
+            f"{ax.get_title()}\n{text}".strip(), fontsize="small" if len(shown) > 1 else None
+        )
 
     def pair(ax: Any, i: int, j: int, style: dict[str, Any]) -> None:
         view = smoothed(points[:, shown[[i, j]]], np.r_[views[i].support, views[j].support])

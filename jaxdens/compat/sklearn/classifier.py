@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from jaxdens.boundary.warnings import warn
-from jaxdens.compat.sklearn.inputs import read_queries, read_rows, read_weights
+from jaxdens.compat.sklearn.inputs import ALIASES, read_queries, read_rows, read_weights
 from jaxdens.decision.fitting import fit_classifier
 from jaxdens.densities.bandwidth.rules import SingularDataError
 from jaxdens.engine.arrays import Array
@@ -97,6 +99,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(labels)
         names = "priors", "loss", "reject", *_OPTIONS.get(self.density, ())  # type: ignore[arg-type]
         options = {name: getattr(self, name) for name in names} | (self.options or {})
+        if "metric" in options:
+            options["metric"] = ALIASES.get(options["metric"], options["metric"])
         options |= read_weights(sample_weight, rows)
         # Options may go by column name.
         table = type(X)(rows, columns=X.columns) if hasattr(X, "loc") else rows  # type: ignore
@@ -126,6 +130,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def risk(self, X: ArrayLike) -> Array:
         """The expected loss of each decision."""
         return self._ask("risk", X)
+
+    def score(self, X: ArrayLike, y: Any, sample_weight: Any = None) -> float:
+        """The share of labels that `predict` gets right. A rejection, by any label, is wrong."""
+        found, labels = self.predict(X), column_or_1d(y)
+        check_consistent_length(found, labels, sample_weight)
+        return float(np.average(found == labels, weights=sample_weight))
 
     def _ask(self, method: str, X: ArrayLike) -> Array:
         rows = read_queries(self, X)

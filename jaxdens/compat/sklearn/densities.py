@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from jaxdens.boundary.checks import check_choice, check_covariance, check_size
 from jaxdens.boundary.samples import read_sample
-from jaxdens.compat.sklearn.inputs import read_queries, read_rows, read_weights
+from jaxdens.compat.sklearn.inputs import ALIASES, read_queries, read_rows, read_weights
 from jaxdens.densities import knn
 from jaxdens.densities.bandwidth import rules
 from jaxdens.densities.kde.estimate import KDE
@@ -23,7 +23,6 @@ from jaxdens.engine.profiles import PROFILES
 _KERNELS = {name: name for name in PROFILES if name not in ("box", "triangular")}
 _KERNELS["linear"] = "triangular"
 _RULES = {"scott": rules.scott_factor, "silverman": rules.silverman_factor}
-_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 _PARAMETERS = {"minkowski": {"p"}, "p": {"p"}, "seuclidean": {"V"}, "mahalanobis": {"V", "VI"}}
 _ROUNDING = 1e-12  # The least tolerance at which a large sum can be linear in time.
 
@@ -149,7 +148,7 @@ class KNNDensity(_Scores):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Keep a copy of the rows. ``y`` is ignored, and whole weights are repeats."""
-        rows, metric = read_rows(self, X), _ALIASES.get(self.metric, self.metric)
+        rows, metric = read_rows(self, X), ALIASES.get(self.metric, self.metric)
         options = read_weights(sample_weight, rows)
         self.density_ = knn.KNNDensity(rows, self.k, metric=metric, **options)
         self.k_ = self.density_.k
@@ -158,7 +157,7 @@ class KNNDensity(_Scores):
 
 def _read_metric(metric: str, given: dict[str, Any], dim: int) -> tuple[str, Array]:
     """The distance, and the root of the bandwidth matrix at a bandwidth of one."""
-    check_choice(metric, "metric", [*POWERS, "haversine", *_ALIASES, *_PARAMETERS])
+    check_choice(metric, "metric", [*POWERS, "haversine", *ALIASES, *_PARAMETERS])
     given = {name: value for name, value in given.items() if value is not None}
     allowed = _PARAMETERS.get(metric, set())
     if given.keys() - allowed or ("V" in allowed and not given):
@@ -170,7 +169,7 @@ def _read_metric(metric: str, given: dict[str, Any], dim: int) -> tuple[str, Arr
         if matrix.shape != (dim, dim):
             raise ValueError(f"metric_params do not suit {metric!r} on {dim} columns")
         return "euclidean", check_covariance(matrix, "the covariance in metric_params")
-    distance = _ALIASES.get(metric, metric)
+    distance = ALIASES.get(metric, metric)
     if allowed:
         names = {power: name for name, power in POWERS.items()}
         if given.get("p", 2) not in names:

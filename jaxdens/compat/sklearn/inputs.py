@@ -8,6 +8,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from jaxdens.boundary.samples import read_column
 from jaxdens.engine.arrays import Array
 
+ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+
 
 def read_rows(estimator: Any, X: Any, *y: Any) -> Any:
     """Rows to fit, with their labels if there are any. The estimator notes their columns."""
