@@ -197,6 +197,13 @@ def test_maxima_on_a_bound(rng):
     assert_allclose(values(fit.params), [2, np.sqrt(np.mean((x - 2) ** 2))], rtol=1e-10)
 
 
+def test_columns_that_are_nearly_the_same(rng):
+    x = rng.normal(size=(200, 3)) @ [[1, 1, 0], [0, 1e-3, 0], [0, 0, 1]]
+    fit = jd.fit_mle(jd.MultivariateNormal, x)
+    assert fit.converged
+    assert_allclose(fit.params["covariance"], np.cov(x.T, ddof=0), atol=1e-8)
+
+
 @pytest.mark.parametrize("dim", [3, 16])
 def test_multivariate_normal(rng, dim):
     units = 10.0 ** rng.integers(-9, 9, dim)

@@ -224,6 +224,13 @@ def read_constraint(constraint: Any, name: str, shape: Shape) -> Space:
     return _NAMED[constraint]
 
 
+def logs_of(space: Space, shape: Shape) -> Array:
+    """Which coordinates are logs. Those of a strong correlation are large, but plain numbers."""
+    if isinstance(space, Covariance):
+        return np.resize(np.equal(*np.tril_indices(shape[-1])), space.size(shape))
+    return np.full(space.size(shape), space.bounded)
+
+
 def keep_digits(space: Space, natural: Space) -> Space:
     """A standardised set, with coordinates that resolve values near zero if its own might not."""
     if not (isinstance(space, Interval) and space.bounded):

@@ -25,7 +25,7 @@ from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, constant, namespace
 from jaxdens.engine.curvature import Objective, Part
 from jaxdens.inference.chunks import Rows, add_over_rows
-from jaxdens.inference.constraints import Interval, Shape, Space
+from jaxdens.inference.constraints import Interval, Shape, Space, logs_of
 
 Params = dict[str, Array]
 
@@ -134,8 +134,8 @@ class Model(Pytree):
 
     @property
     def bounded(self) -> Array:
-        """Which coordinates belong to a constrained parameter."""
-        return self.mark(lambda name: self.case.spaces[name].bounded)
+        """Which coordinates are logs of the distance from a bound."""
+        return np.concatenate([logs_of(self.case.spaces[k], own) for k, own in self.free.items()])
 
     def reach(self, dtype: Any) -> Array:
         """How far each coordinate may go. Overflow beyond could pass for the support's edge."""
