@@ -185,11 +185,12 @@ def _nearest(
     block, group, width = plans.neighbour_tile(platform, len(queries), total, dim, count)
     length = total + -total % (group * width)
     barred = jnp.where(jnp.pad(live, (0, length - total)), 0, np.inf).astype(data.dtype)
-    data = repeat_last(data, length)
 
-    def minima(score: Callable[..., Array], *columns: Array) -> Array:
+    def tiled(rows: Array) -> Array:
+        return repeat_last(rows, length).reshape(-1, group * width, *rows.shape[1:])
+
+    def minima(score: Callable[..., Array], *tiles: Array) -> Array:
         """``(block, groups)``. The members of a group lie ``width`` apart, in one tile."""
-        tiles = [jnp.moveaxis(a.reshape(*a.shape[:-1], -1, group * width), -2, 0) for a in columns]
         least = lax.map(
             lambda tile: reduce(jnp.minimum, jnp.split(score(*tile), group, axis=1)), tiles
         )
@@ -198,7 +199,9 @@ def _nearest(
     def measure(points: Array, groups: Array) -> tuple[Array, Array]:
         firsts = groups // width * (group * width) + groups % width
         rows = (firsts[..., None] + np.arange(group, dtype=np.int32) * width).reshape(block, -1)
-        values = powered(points.T[..., None], jnp.moveaxis(data[rows], -1, 0), power)
+        values = powered(
+            points.T[..., None], jnp.moveaxis(data.take(rows, 0, mode="clip"), -1, 0), power
+        )
         values, best = smallest(values + barred[rows], count)
         return values[:, -listed:], jnp.take_along_axis(rows, best[:, -listed:], axis=1)
 
@@ -206,18 +209,18 @@ def _nearest(
         def score(columns: Array, barred: Array) -> Array:
             return powered(points.T[..., None], columns[:, None], power) + barred
 
-        least = minima(score, data.T, barred)
+        least = minima(score, tiled(data).mT, tiled(barred))
         return measure(points, smallest(least, min(count, least.shape[1]))[1])
 
     search, shortlist = exactly, count + 4 + count // 8
     if power == 2 and dim >= plans.NEIGHBOUR_PRODUCT_DIM and shortlist < length // group:
         centre = middle(data)
-        centred = (data - centre).clip(-1e15, 1e15).astype(np.float32).T
-        halves = (centred * centred).sum(axis=0) / 2 + barred.astype(np.float32)
+        centred = tiled((data - centre).clip(-1e15, 1e15).astype(np.float32))
+        halves = (centred * centred).sum(axis=-1) / 2 + tiled(barred).astype(np.float32)
 
         def search(points: Array) -> tuple[Array, Array]:
             own = (points - centre).astype(np.float32)
-            least = minima(lambda columns, halves: halves - matmul(own, columns), centred, halves)
+            least = minima(lambda rows, halves: halves - matmul(own, rows.T), centred, halves)
             scores, groups = smallest(least, shortlist)
             found = measure(points, groups)
             # A row that belongs in the list is within its radius, which bounds the row's rounding.
