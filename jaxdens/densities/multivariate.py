@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 
 from jaxdens.boundary.arrays import as_floats, describe, is_jax, keep, subtract, to_caller
 from jaxdens.boundary.checks import check_covariance, require
+from jaxdens.boundary.chunks import map_chunks
 from jaxdens.boundary.layout import Layout
 from jaxdens.boundary.random import Random
 from jaxdens.densities.base import ProperDensity
 from jaxdens.densities.bounded import Gamma
 from jaxdens.densities.family import Kind
 from jaxdens.densities.location_scale import Normal
+from jaxdens.engine import plans
 from jaxdens.engine.arrays import Array, is_traced, matmul, namespace, widen
 from jaxdens.engine.entry import entry
 from jaxdens.engine.normal_boxes import box_probability
@@ -196,7 +198,16 @@ class MultivariateNormal(ProperDensity):
 
     def _squared_distance(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
-            squared = (self._whiten(points) ** 2).sum(axis=0)
+            if is_traced(points, *jax.tree.leaves(self)):
+                squared = (self._whiten(points) ** 2).sum(axis=0)
+            else:  # In chunks that stay in the cache.
+                inverse, loc = invert_root(self._root()), self._parameters()[0]
+                squared = map_chunks(
+                    lambda rows: ((inverse @ subtract(rows, loc).T) ** 2).sum(axis=0),
+                    points,
+                    max(256, plans.HOST_CHUNK // self.dim),
+                    traced=False,
+                )
         xp = namespace(squared)
         if xp is np and np.isfinite(squared).all():
             return squared
