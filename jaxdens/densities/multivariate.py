@@ -1,7 +1,6 @@
 """The multivariate normal density."""
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -237,7 +236,8 @@ class MultivariateNormal(ProperDensity):
 
 def invert_root(root: Array) -> Array:
     """The inverse of each lower triangular matrix, whatever the units of its rows."""
-    xp = namespace(root)
-    library = import_module("scipy.linalg" if xp is np else "jax.scipy.linalg")
-    identity = xp.broadcast_to(np.eye(root.shape[-1], dtype=root.dtype), root.shape)
-    return library.solve_triangular(root, identity, lower=True)
+    if namespace(root) is np:
+        # An upper triangle is never pivoted. SciPy's solver would wake a second pool of threads.
+        return np.linalg.inv(root.mT).mT
+    identity = namespace(root).broadcast_to(np.eye(root.shape[-1], dtype=root.dtype), root.shape)
+    return jax.scipy.linalg.solve_triangular(root, identity, lower=True)
