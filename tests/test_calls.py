@@ -67,6 +67,7 @@ def test_threads_each_get_float64(rng):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_long_call_shows_progress_and_stops_on_ctrl_c():
     import termios
 

@@ -88,6 +88,7 @@ def test_mass_and_moments(proper):
     assert_allclose(np.cov(nodes.T, aweights=mass, ddof=0), density.cov(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_samples(proper):
     fit, data, _ = proper
     density = fit(data)
@@ -118,6 +119,7 @@ def test_jit(compiled, jax_dtype):
     assert_array_equal(density.logpdf(x), expected)
 
 
+@pytest.mark.slow
 def test_x64_after_use_without_it(compiled):
     fit, data, x = compiled
     density = fit(data + 1000)

@@ -60,6 +60,7 @@ def _total(x, data, h, weights):
     [(_total, 2), (jax.grad(_total, (0, 1, 2, 3)), 2), (jax.grad(_total, (0, 1, 2, 3)), 20)],
     ids=["value", "gradient", "gradient-20d"],
 )
+@pytest.mark.slow
 def test_working_memory_at_200_000_squared(x64, function, dim):
     shapes = (200_000, dim), (200_000, dim), (), (200_000,)
     compiled = jax.jit(function).lower(*(jax.ShapeDtypeStruct(s, float) for s in shapes)).compile()

@@ -11,6 +11,7 @@ import jaxdens as jd
 DROP = stats.chi2(1).ppf(0.95) / 2
 
 
+@pytest.mark.slow
 def test_intervals_cover_95_percent(rng):
     truth, x = {"shape": 1.5, "scale": 20}, 20 * rng.weibull(1.5, (2000, 100))
     fits = jd.fit_mle(jd.Weibull, x.clip(max=30), right_censored=x > 30, batch=True)
@@ -59,6 +60,7 @@ def test_bootstrap_percentiles(rng):
         fit.interval(95)
 
 
+@pytest.mark.slow
 def test_profiles_widen_with_the_sandwich(rng):
     weights = rng.exponential(size=5000)
     fit = jd.fit_mle(jd.Normal, rng.normal(size=5000) * weights**0.5, weights=weights)

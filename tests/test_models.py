@@ -137,6 +137,7 @@ def test_a_second_fit_compiles_nothing_and_sees_changed_variables(rng, caplog):
     assert not any(message.startswith("Compiling") for message in caplog.messages)
 
 
+@pytest.mark.slow
 def test_jit_vmap_and_grad_of_a_fit(rng, jax_dtype):
     x = rng.gamma(3, size=(2, 40)).astype(jax_dtype)
 
@@ -156,6 +157,7 @@ def test_jit_vmap_and_grad_of_a_fit(rng, jax_dtype):
     assert_allclose(slopes[1], expected, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_derivatives_at_an_edge_a_kink_and_in_a_prior(x64):
     def total(x, centre):
         fit = jd.fit_map(
@@ -183,6 +185,7 @@ def test_a_fit_leaves_a_trace_whole_and_failure_is_false(rng):
     )
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_parameters():
     def best(x):
         init = {"c": np.zeros(100)}

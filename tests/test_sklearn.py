@@ -183,6 +183,7 @@ def test_bad_input_is_refused(options, data, message):
         KernelDensity(**options).fit(data)
 
 
+@pytest.mark.slow
 def test_a_search_finds_scikit_learns_bandwidth(rng):
     data = pd.DataFrame(rng.normal(size=(150, 2)) * [1, 100], columns=["a", "b"])
     grid = {"kerneldensity__bandwidth": [0.2, 0.4, 0.8]}

@@ -169,6 +169,7 @@ def test_spatial_order_makes_small_boxes(rng):
         ("normal", "holes", 2, 0.05, "epanechnikov", "tiles"),
     ],
 )
+@pytest.mark.slow
 def test_hard_data_stay_on_a_fast_path(rng, law, weighting, dim, bandwidth, kernel, method):
     data, x = (LAWS[law](rng, (100_000, dim)) for _ in range(2))
     weights = WEIGHTS[weighting](rng, data)
