@@ -12,6 +12,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import jaxdens as jd
+from jaxdens.compat import sklearn as estimators
 from jaxdens.plotting.empirical import empirical
 
 matplotlib.use("Agg")
@@ -277,6 +278,26 @@ def test_a_slice_is_held_at_the_medians_under_the_priors():
     assert jd.plot(classifier, at=pd.Series({2: 5.0}), lw=2).get_title() == "at x2 = 5"
     with pytest.raises(ValueError, match="column that is shown"):
         jd.plot(classifier, at={0: 1})
+
+
+def test_scikit_learn_estimators_are_drawn_by_what_they_hold(table):
+    rows = table[["mass", "age"]]
+    ax = jd.plot(estimators.BayesClassifier().fit(rows, np.where(table["size"] > 0, "up", "down")))
+    assert [text.get_text() for text in ax.get_legend().texts] == ["down", "up"]
+    for model in estimators.KernelDensity(metric="manhattan"), estimators.KNNDensity():
+        assert jd.plot(model.fit(rows)).collections[0].filled
+    model = estimators.KernelDensity().fit(rows[["age"]].to_numpy())
+    x, y = jd.plot(model).lines[0].get_data()
+    np.testing.assert_allclose(np.log(y), model.score_samples(x[:, None]))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxdens.ConvergenceWarning")
+def test_intervals_take_bounds_and_mark_a_failed_fit(rng):
+    batch = jd.fit_mle(jd.Normal, np.r_[rng.normal(size=(2, 50)), np.ones((1, 50))], batch=True)
+    ax = jd.plot(batch, columns="scale", bounds=(-1, 3))
+    assert ax.get_xlim() == (-1, 3)
+    assert [list(line.get_ydata()) for line in ax.lines] == [[0, 1], [2]]
 
 
 def test_what_cannot_be_drawn_is_explained(rng):
