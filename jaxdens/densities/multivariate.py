@@ -199,7 +199,7 @@ class MultivariateNormal(ProperDensity):
         with np.errstate(all="ignore"):
             if is_traced(points, *jax.tree.leaves(self)):
                 squared = (self._whiten(points) ** 2).sum(axis=0)
-            else:  # In chunks that stay in the cache.
+            else:  # In chunks that stay in the cache, where BLAS beats `matmul`'s einsum.
                 inverse, loc = invert_root(self._root()), self._parameters()[0]
                 squared = map_chunks(
                     lambda rows: ((inverse @ subtract(rows, loc).T) ** 2).sum(axis=0),

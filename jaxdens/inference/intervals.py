@@ -35,7 +35,7 @@ def profile_ends(model: Model, solution: Solution, z: Array) -> Array:
     variances, regular = jnp.diagonal(inverse), jnp.diagonal(inverse) > 0
     # Weights stretch the likelihood ratio's law by as much as they do the variance.
     falls = z * jnp.where(regular, jnp.diagonal(sandwich(model, u, inverse)) / variances, 1) ** 0.5
-    bounded = jnp.asarray(model.mark(lambda name: spaces[name].bounded))
+    bounded = jnp.asarray(model.bounded)
     firsts = jnp.where(regular, falls * variances**0.5, jnp.maximum(abs(u), 1) / model.case.size)
     firsts = jnp.where(bounded, jnp.minimum(firsts, 1), firsts)
     best = model.objective.add(lambda part: part(u))
